@@ -1,0 +1,38 @@
+"""From raw brain PET to a cross-validated Alzheimer's classifier. For research only.
+
+The names below are imported on first use, so that `petvit --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from petvit.classifiers.elm import ELMClassifier as ELMClassifier
+    from petvit.errors import LeakageError as LeakageError
+    from petvit.errors import PetvitError as PetvitError
+    from petvit.model.saving import load_model as load_model
+    from petvit.recipe import load_recipe as load_recipe
+    from petvit.workflows.demo import demo as demo
+    from petvit.workflows.predict import predict as predict
+    from petvit.workflows.preprocess import preprocess as preprocess
+    from petvit.workflows.run import run as run
+    from petvit.workflows.simulate import simulate as simulate
+
+_HOMES = {
+    "ELMClassifier": "classifiers.elm",
+    "LeakageError": "errors",
+    "PetvitError": "errors",
+    "load_model": "model.saving",
+    "load_recipe": "recipe",
+    **{name: f"workflows.{name}" for name in ("demo", "predict", "preprocess", "run", "simulate")},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'petvit' has no attribute {name!r}")
+    return getattr(import_module(f"petvit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

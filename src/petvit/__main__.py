@@ -1,0 +1,3 @@
+from petvit.cli import app
+
+app(prog_name="petvit")

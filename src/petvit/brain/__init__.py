@@ -1,0 +1,1 @@
+"""The MNI grid, tissue maps, atlas and reference regions."""

@@ -1,0 +1,1 @@
+"""The ELM, the classifiers scored beside it, and their calibration."""

@@ -1,0 +1,139 @@
+"""The multi-layer extreme learning machine, as a scikit-learn estimator."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from scipy import linalg
+from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+
+class ELMClassifier(ClassifierMixin, BaseEstimator):
+    """Random tanh layers, each fed by the one before, and a least-squares read-out of them all.
+
+    Inputs are centred and scaled as a whole, so features keep their relative sizes. For
+    probabilities, wrap it in `sklearn.calibration.CalibratedClassifierCV`.
+
+    Parameters
+    ----------
+    nodes : the number of hidden nodes in all layers together.
+    layers : the number of hidden layers.
+    ridge : the penalty on the read-out. 0 gives the Moore-Penrose pseudoinverse. "auto" takes the
+        penalty with the least error when each group of training samples is left out in turn.
+    class_weight : "balanced" gives each class the same total weight; or None, or a weight by class.
+    random_state : seeds the hidden layers.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "nodes": [Interval(Integral, 1, None, closed="left")],
+        "layers": [Interval(Integral, 1, None, closed="left")],
+        "ridge": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        nodes: int = 2000,
+        layers: int = 2,
+        ridge: float | Literal["auto"] = "auto",
+        class_weight: Literal["balanced"] | dict[Any, float] | None = "balanced",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.nodes = nodes
+        self.layers = layers
+        self.ridge = ridge
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit. `groups` names each sample's person, so the ridge is chosen on unseen people."""
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        check_consistent_length(y, groups)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("ELMClassifier needs two classes or more, but y holds one class")
+        self._draw_layers(X)
+        root = np.sqrt(compute_sample_weight(self.class_weight, y))[:, None]
+        hidden = hidden_outputs(X, self.weights_, self.biases_) * root
+        targets = (2 * np.eye(len(self.classes_))[numbers] - 1) * root
+        if self.ridge == "auto":
+            groups = np.arange(len(y)) if groups is None else np.asarray(groups)
+            self.ridge_ = _choose_ridge(hidden, targets, groups)
+        else:
+            self.ridge_ = float(self.ridge)
+        self.output_weights_ = _solve(hidden, targets, self.ridge_)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score per class, or for two classes the score of the second."""
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        scores = hidden_outputs(X, self.weights_, self.biases_) @ self.output_weights_
+        return scores[:, 1] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+
+    def _draw_layers(self, X: np.ndarray) -> None:
+        """The first layer also carries the centring and scaling."""
+        rng = check_random_state(self.random_state)
+        sizes = [
+            len(part) for part in np.array_split(range(self.nodes), min(self.layers, self.nodes))
+        ]
+        spreads = [np.sqrt(X.var(axis=0).sum()) or 1.0, *np.sqrt(sizes[:-1])]
+        self.weights_ = [
+            rng.standard_normal((inputs, size)) / spread
+            for inputs, size, spread in zip([X.shape[1], *sizes], sizes, spreads, strict=False)
+        ]
+        self.biases_ = [0.5 * rng.standard_normal(size) for size in sizes]
+        self.biases_[0] -= X.mean(axis=0) @ self.weights_[0]
+
+
+def hidden_outputs(
+    X: np.ndarray, weights: list[np.ndarray], biases: list[np.ndarray]
+) -> np.ndarray:
+    """The outputs of all hidden layers, side by side."""
+    outputs = []
+    for matrix, bias in zip(weights, biases, strict=True):
+        X = np.tanh(X @ matrix + bias)
+        outputs.append(X)
+    return np.hstack(outputs)
+
+
+def _solve(hidden: np.ndarray, targets: np.ndarray, ridge: float) -> np.ndarray:
+    if ridge == 0:
+        return np.linalg.pinv(hidden) @ targets
+    samples, nodes = hidden.shape
+    if samples < nodes:
+        return hidden.T @ linalg.solve(
+            hidden @ hidden.T + ridge * np.eye(samples), targets, assume_a="pos"
+        )
+    return linalg.solve(
+        hidden.T @ hidden + ridge * np.eye(nodes), hidden.T @ targets, assume_a="pos"
+    )
+
+
+def _choose_ridge(hidden: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> float:
+    """Leave one group out, in closed form: no refitting is needed for any group or penalty."""
+    basis, singular, _ = np.linalg.svd(hidden, full_matrices=False)
+    ridges = (hidden**2).sum() / len(hidden) * np.logspace(-3, 1.5, 10)
+    shrinkage = singular**2 / (singular**2 + ridges[:, None])  # (ridges, rank)
+    residuals = targets - basis @ (shrinkage[:, :, None] * (basis.T @ targets))
+    errors = np.zeros(len(ridges))
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        leverage = (basis[rows] * shrinkage[:, None]) @ basis[rows].T
+        held_out = np.linalg.solve(np.eye(len(rows)) - leverage, residuals[:, rows])
+        errors += (held_out**2).sum(axis=(1, 2))
+    return float(ridges[errors.argmin()])

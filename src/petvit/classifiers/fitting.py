@@ -1,0 +1,119 @@
+"""Fit, tune and calibrate classifiers. Everything here sees only the scans that it is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from petvit import recipe
+from petvit.classifiers.calibration import Calibration, calibrate
+from petvit.classifiers.elm import ELMClassifier
+from petvit.classifiers.projection import Projection, principal_components, standardisation
+from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer
+from petvit.evaluation.folds import assign_folds, people_per_class
+
+CLASSIFIERS = {"elm": "ELM", "knn": "KNN", "svm": "SVM", "regional": "Regional baseline"}
+
+_Fit = Callable[[np.ndarray, np.ndarray], Scorer]
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """A row per scan: the network's features, and the atlas regions' mean uptake."""
+
+    features: np.ndarray
+    regional: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Measurements":
+        return Measurements(self.features[rows], self.regional[rows])
+
+    def read_by(self, name: str) -> np.ndarray:
+        return self.regional if name == "regional" else self.features
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    name: str
+    projection: Projection
+    scorer: Scorer
+    calibration: Calibration
+    class_sizes: np.ndarray  # training scans
+
+    @property
+    def prevalence(self) -> np.ndarray:
+        return self.class_sizes / self.class_sizes.sum()
+
+    def probabilities(self, scans: Measurements) -> np.ndarray:
+        """(scans, classes), for a population with the training prevalence."""
+        return self.calibration(self.scorer(self.projection(scans.read_by(self.name))))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The class that has gained most on its prevalence, so that a rare class is not ignored.
+
+        For two classes, the threshold is the prevalence of the positive class.
+        """
+        return (probabilities / self.prevalence).argmax(axis=1)
+
+
+def fit_classifiers(
+    names: Sequence[str],
+    scans: Measurements,
+    truth: np.ndarray,
+    people: np.ndarray,
+    settings: recipe.Classifier,
+    seed: int,
+) -> list[Classifier]:
+    """Inner folds by person choose each classifier's own setting and calibrate its scores."""
+    inner = assign_folds(truth, people, min(5, *people_per_class(truth, people).values()), seed)
+    principal = principal_components(scans.features, settings.components)
+    fitted = []
+    for name in names:
+        projection = standardisation(scans.regional) if name == "regional" else principal
+        inputs = projection(scans.read_by(name))
+        tried = [
+            (fit, *calibrate(_held_out(fit, inputs, truth, inner), truth))
+            for fit in _candidates(name, inputs, truth, people, settings, seed)
+        ]
+        fit, calibration, _ = min(tried, key=lambda attempt: attempt[2])
+        fitted.append(
+            Classifier(name, projection, fit(inputs, truth), calibration, np.bincount(truth))
+        )
+    return fitted
+
+
+def _candidates(
+    name: str,
+    inputs: np.ndarray,
+    truth: np.ndarray,
+    people: np.ndarray,
+    settings: recipe.Classifier,
+    seed: int,
+) -> list[_Fit]:
+    if name == "elm":
+        elm = ELMClassifier(settings.nodes, settings.layers, settings.ridge, random_state=seed)
+        elm.set_params(ridge=elm.fit(inputs, truth, groups=people).ridge_)
+        return [lambda X, y: Network.of(elm.fit(X, y))]
+    if name == "knn":
+        return [partial(Neighbours, count=np.array([k])) for k in (5, 15, 45)]
+    if name == "svm":
+        linear = [LinearSVC(C=c, class_weight="balanced", dual=False) for c in (0.1, 1, 10)]
+    else:
+        linear = [
+            LogisticRegression(C=c, class_weight="balanced", max_iter=2000) for c in (0.01, 0.1, 1)
+        ]
+    return [partial(_fit_linear, estimator) for estimator in linear]
+
+
+def _fit_linear(estimator: LinearSVC | LogisticRegression, X: np.ndarray, y: np.ndarray) -> Linear:
+    return Linear.of(estimator.fit(X, y))
+
+
+def _held_out(fit: _Fit, inputs: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    scores = np.empty((len(truth), truth.max() + 1))
+    for fold in np.unique(folds):
+        test = folds == fold
+        scores[test] = fit(inputs[~test], truth[~test])(inputs[test])
+    return scores

@@ -1,0 +1,87 @@
+"""Fitted classifiers as plain arrays, which can be saved without pickle.
+
+Each maps inputs (scans, features) to scores (scans, classes), and weighs all classes alike.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from petvit.classifiers.elm import ELMClassifier, hidden_outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    weights: np.ndarray
+    biases: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: LinearSVC | LogisticRegression) -> "Linear":
+        weights, biases = fitted.coef_, fitted.intercept_
+        if len(biases) == 1:  # two classes
+            weights, biases = np.r_[-weights, weights], np.r_[-biases, biases]
+        return cls(weights.T, biases)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self.weights + self.biases
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The nearest training scans vote, the nearer and those of rarer classes counting for more."""
+
+    points: np.ndarray
+    truth: np.ndarray
+    count: np.ndarray  # (1,)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        distances = cdist(inputs, self.points)
+        nearest = np.argsort(distances, axis=1, kind="stable")[:, : self.count[0]]
+        closeness = 1 / (np.take_along_axis(distances, nearest, axis=1) + 1e-9)
+        members = np.bincount(self.truth)
+        votes = (
+            np.einsum("sn,snc->sc", closeness, np.eye(len(members))[self.truth[nearest]]) / members
+        )
+        return votes / votes.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """An ELM."""
+
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+    output: np.ndarray
+    ridge: np.ndarray  # (1,)
+
+    @classmethod
+    def of(cls, elm: ELMClassifier) -> "Network":
+        return cls(elm.weights_, elm.biases_, elm.output_weights_, np.array([elm.ridge_]))
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return hidden_outputs(inputs, self.weights, self.biases) @ self.output
+
+    def statistics(self, inputs: np.ndarray, truth: np.ndarray) -> "Statistics":
+        hidden = hidden_outputs(inputs, self.weights, self.biases)
+        by_class = [hidden[truth == number] for number in range(self.output.shape[1])]
+        return Statistics(
+            roots=[np.asarray(np.linalg.qr(rows, mode="r")) for rows in by_class],
+            sums=np.array([rows.sum(axis=0) for rows in by_class]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """With the class sizes, all that is needed to solve an ELM's read-out again without its scans.
+
+    For each class with hidden outputs H: a matrix R with R'R = H'H, and the column sums of H.
+    """
+
+    roots: list[np.ndarray]
+    sums: np.ndarray
+
+
+Scorer = Linear | Neighbours | Network

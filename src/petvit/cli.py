@@ -1,0 +1,164 @@
+"""The `petvit` command. Each subcommand calls the Python function of the same name."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import petvit
+from petvit.errors import PetvitError
+
+app = typer.Typer(
+    help="From raw brain PET to a cross-validated Alzheimer's classifier. For research only.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Scans = Annotated[list[Path], Argument(metavar="SCAN...|COHORT", help="NIfTI files, or one table.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
+Tracer = Annotated[str | None, Option(help="fdg, fbb, fbp, flutemetamol or pib.")]
+Recipe = Annotated[str, Option(metavar="NAME|FILE.toml", help="The settings to start from.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
+]
+Features = Annotated[bool, Option("--features", help="Also write features.npz.")]
+People = Annotated[int, Option(help="How many people; half have AD.")]
+Jobs = Annotated[int | None, Option(min=1, help="Cores to use.  [default: all]")]
+Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:N.")]
+Cache = Annotated[
+    Path | None, Option(metavar="DIR", help="Where work is kept.  [default: in the output]")
+]
+Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"petvit {version('petvit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    output: Output = Path("petvit-demo"),
+    tracer: Tracer = "fdg",
+    people: People = 60,
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """Simulate a small cohort, then run it."""
+    _call("demo", **locals())
+
+
+@app.command()
+def run(
+    cohort: Annotated[
+        Path, Argument(metavar="COHORT", help="A table: subject, pet, tracer, label.")
+    ],
+    output: Output,
+    tracer: Tracer = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="The disease class.")] = None,
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    features: Features = False,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """From scans to cross-validation, a model and a report."""
+    _call("run", **locals())
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="The model folder of a run.")],
+    scans: Scans,
+    output: Output,
+    tracer: Tracer = None,
+    settings: Settings = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """Probabilities for new scans; with labels, an external test."""
+    result = _call("predict", **locals())
+    raise typer.Exit(1 if len(result.failed) else 0)
+
+
+@app.command()
+def preprocess(
+    scans: Scans,
+    output: Output,
+    tracer: Tracer = None,
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    features: Features = False,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """MNI images, regional values and quality checks only."""
+    result = _call("preprocess", **locals())
+    raise typer.Exit(1 if len(result.failed) else 0)
+
+
+@app.command()
+def simulate(
+    output: Output,
+    tracer: Tracer = "fdg",
+    people: People = 40,
+    sessions: Annotated[int, Option(help="Scans of each person.")] = 1,
+    effect: Annotated[
+        float | None,
+        Option(help="The share of uptake lost (FDG, 0.11) or gained (amyloid, 0.6) in AD."),
+    ] = None,
+    seed: Annotated[int, Option(help="Another seed gives other people.")] = 0,
+    jobs: Jobs = None,
+    debug: Debug = False,
+) -> None:
+    """Make a cohort with known truth."""
+    _call("simulate", **locals())
+
+
+def _call(command: str, debug: bool, **arguments: Any) -> Any:
+    """Run a command and print its summary, or its error without a traceback."""
+    try:
+        result = getattr(petvit, command)(**{k: v for k, v in arguments.items() if v is not None})
+    except KeyboardInterrupt:
+        _say("Stopped. Finished work is kept: repeat the command to carry on.", err=True)
+        raise typer.Exit(130) from None
+    except Exception as error:
+        if debug:
+            raise
+        unforeseen = f"{type(error).__name__}: {error} (--debug shows where)"
+        _say(f"Error: {error if isinstance(error, PetvitError) else unforeseen}", err=True)
+        raise typer.Exit(2) from None
+    _say(str(result))
+    return result
+
+
+def _say(text: str, err: bool = False) -> None:
+    """Print without letting control characters in a user's names act on the terminal."""
+    typer.echo(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: ascii(m[0])[1:-1], text), err=err)

@@ -1,0 +1,1 @@
+"""Tables and scans become one checked `Cohort`."""

@@ -1,0 +1,32 @@
+"""A study's scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from petvit.cohorts.people import person_of
+from petvit.scans.reading import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One scan, and what is known of it. `session` and `label` may be empty."""
+
+    subject: str
+    session: str
+    pet: Source
+    tracer: str
+    label: str = ""
+    smoothed_mm: float = 0.0
+    in_mni: bool = False
+    simulated: bool = False
+
+    @property
+    def person(self) -> str:
+        return person_of(self.subject)
+
+    @property
+    def name(self) -> str:
+        return f"{self.subject} (session {self.session})" if self.session else self.subject
+
+
+Cohort = Sequence[Entry]

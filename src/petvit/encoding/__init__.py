@@ -1,0 +1,1 @@
+"""Volumes become slices, and slices become features. Needs only torch and timm."""

@@ -1,0 +1,25 @@
+"""Where a network runs, and in which precision."""
+
+import torch
+
+from petvit.errors import PetvitError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is a CUDA GPU if there is one, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.ones(1, device=name).add(1).nonzero().device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0][:160]
+        raise PetvitError(f"cannot use the device {name!r} ({cause}); try --device cpu") from error
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the processor has it natively; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32

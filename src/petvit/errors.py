@@ -1,0 +1,23 @@
+"""The errors that users see. Each names what was found and what to do about it."""
+
+from collections.abc import Sequence
+
+
+class PetvitError(Exception):
+    """Input, settings or surroundings that petvit cannot work with."""
+
+
+class LeakageError(PetvitError):
+    """The same data would be both trained on and tested on."""
+
+
+class ScanError(PetvitError):
+    """One scan is unusable. The message is its `reason` in `scans.tsv`."""
+
+
+def listing(heading: str, problems: Sequence[str], most: int = 20) -> str:
+    """Put several problems in one message, so that users can mend them all at once."""
+    lines = [f"  - {problem}" for problem in problems[:most]]
+    if len(problems) > most:
+        lines.append(f"  - and {len(problems) - most} more")
+    return "\n".join([f"{heading}:", *lines])

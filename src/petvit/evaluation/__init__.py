@@ -1,0 +1,1 @@
+"""Folds by person, and metrics with their uncertainty."""

@@ -1,0 +1,84 @@
+"""Everything that `predict` needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petvit.classifiers.fitting import Classifier, Measurements, fit_classifiers
+from petvit.classifiers.scorers import Network, Statistics
+from petvit.cohorts.cohort import Cohort
+from petvit.model.roster import Roster
+from petvit.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    recipe: Recipe
+    tracer: str
+    classes: tuple[str, ...]  # the positive class is last
+    simulated: bool
+    backbone_digest: str
+    classifier: Classifier
+    statistics: Statistics | None  # for an ELM
+    roster: Roster
+
+    @property
+    def positive(self) -> str:
+        return self.classes[-1]
+
+    @property
+    def prevalence(self) -> dict[str, float]:
+        """Each class's share of the training scans."""
+        return dict(zip(self.classes, self.classifier.prevalence.tolist(), strict=True))
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability above which the positive class is predicted, if there are two classes."""
+        return self.prevalence[self.positive] if len(self.classes) == 2 else None
+
+    @property
+    def decision_rule(self) -> str:
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
+        if self.threshold is None:
+            rule = "each class's prevalence; the class whose probability is most times that wins"
+        else:
+            rule = (
+                f"{self.positive} is predicted when its probability is above {self.threshold:.3f}"
+            )
+        return f"Training prevalence: {shares}. Threshold: {rule}."
+
+
+def class_numbers(cohort: Cohort, classes: tuple[str, ...]) -> np.ndarray:
+    return np.array([classes.index(entry.label) for entry in cohort])
+
+
+def people_of(cohort: Cohort) -> np.ndarray:
+    return np.array([entry.person for entry in cohort])
+
+
+def fit_model(
+    cohort: Cohort,
+    scans: Measurements,
+    fingerprints: np.ndarray,
+    classes: tuple[str, ...],
+    recipe: Recipe,
+    backbone_digest: str,
+) -> Model:
+    """Fit the recipe's primary classifier on everyone."""
+    truth, name = class_numbers(cohort, classes), recipe.classifier.primary
+    [classifier] = fit_classifiers(
+        [name], scans, truth, people_of(cohort), recipe.classifier, recipe.evaluate.seed
+    )
+    statistics = None
+    if isinstance(classifier.scorer, Network):
+        statistics = classifier.scorer.statistics(classifier.projection(scans.read_by(name)), truth)
+    return Model(
+        recipe=recipe,
+        tracer=cohort[0].tracer,
+        classes=classes,
+        simulated=any(entry.simulated for entry in cohort),
+        backbone_digest=backbone_digest,
+        classifier=classifier,
+        statistics=statistics,
+        roster=Roster.of(cohort, fingerprints),
+    )

@@ -1,0 +1,81 @@
+"""Whom a model was trained on, kept without their names."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+import numpy as np
+
+from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.people import is_global
+from petvit.errors import LeakageError, listing
+from petvit.preprocessing.fingerprint import same_brain, same_scan
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """A row per training scan: a salted hash of its person, and its fingerprint."""
+
+    salt: np.ndarray
+    hashes: np.ndarray
+    fingerprints: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort, fingerprints: np.ndarray) -> "Roster":
+        salt = np.frombuffer(secrets.token_bytes(16), np.uint8)
+        return cls(salt, _hashes(cohort, salt), fingerprints)
+
+    @property
+    def people(self) -> int:
+        return len(np.unique(self.hashes))
+
+    def recognise(self, cohort: Cohort, fingerprints: np.ndarray) -> "Recognised":
+        """Find a cohort's people on this roster.
+
+        A name alone decides only if it is an ADNI identifier, since any study may have a
+        `sub-001`. Other names count when the anatomy agrees.
+        """
+        named = _hashes(cohort, self.salt)[:, None] == self.hashes
+        adni = np.array([is_global(entry.person) for entry in cohort])[:, None]
+        signs = {
+            "same name and anatomy": named & same_brain(fingerprints, self.fingerprints),
+            "same ADNI identifier": named & adni,
+            "same scan": same_scan(fingerprints, self.fingerprints),
+        }
+        known = {
+            cohort[row].person: reason
+            for reason, matches in signs.items()
+            for row in np.flatnonzero(matches.any(axis=1)).tolist()
+        }
+        rows = zip(cohort, named.any(axis=1), strict=True)
+        return Recognised(
+            trained_on={e.subject: known[e.person] for e in cohort if e.person in known},
+            namesakes=sorted({e.subject for e, hit in rows if hit and e.person not in known}),
+        )
+
+
+@dataclass(frozen=True)
+class Recognised:
+    trained_on: dict[str, str]  # subject: how the roster knows them
+    namesakes: list[str]  # subjects with a training person's name but another brain
+
+
+def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
+    """Raise if any pair of scans that `same` (scans, scans) marks stands under two people."""
+    pairs = [
+        f"{cohort[first].name} and {cohort[second].name}"
+        for first, second in np.argwhere(np.triu(same))
+        if cohort[first].person != cohort[second].person
+    ]
+    if pairs:
+        heading = "the same scan appears under two subject names; remove one, or give both one name"
+        raise LeakageError(listing(heading, pairs))
+
+
+def _hashes(cohort: Cohort, salt: np.ndarray) -> np.ndarray:
+    """A slow hash, since identifiers are short enough to be guessed one by one."""
+    digests = [
+        hashlib.pbkdf2_hmac("sha256", entry.person.encode(), salt.tobytes(), 20_000, dklen=8)
+        for entry in cohort
+    ]
+    return np.frombuffer(b"".join(digests), "<i8")

@@ -1,0 +1,141 @@
+"""A model as a folder of JSON and safetensors. `docs/outputs.md` describes the format."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors.numpy
+
+from petvit.classifiers.calibration import Calibration
+from petvit.classifiers.fitting import Classifier
+from petvit.classifiers.projection import Projection
+from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer, Statistics
+from petvit.encoding import backbone
+from petvit.errors import PetvitError
+from petvit.model.model import Model
+from petvit.model.roster import Roster
+from petvit.recipe import recipe_from
+from petvit.storage.files import replacing, write_json
+
+FORMAT = 1
+
+_Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer)
+_SCORERS: dict[str, type[Scorer]] = {
+    "elm": Network,
+    "knn": Neighbours,
+    "svm": Linear,
+    "regional": Linear,
+}
+_OWN_BACKBONE = "./backbone"
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Public weights are named. A local backbone is copied in, since its folder may go away."""
+    fitted, recipe = model.classifier, model.recipe
+    parts = {
+        "projection": fitted.projection,
+        "scorer": fitted.scorer,
+        "calibration": fitted.calibration,
+        "statistics": model.statistics,
+        "roster": model.roster,
+    }
+    arrays = {
+        key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
+    }
+    content = safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in arrays.items()})
+    with replacing(folder) as new:
+        new.mkdir()
+        (new / "model.safetensors").write_bytes(content)
+        if backbone.is_folder(recipe.encoder.backbone):
+            (new / _OWN_BACKBONE).mkdir()
+            for name in backbone.FILES:
+                shutil.copyfile(Path(recipe.encoder.backbone, name), new / _OWN_BACKBONE / name)
+            recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
+        description = {
+            "format_version": FORMAT,
+            "petvit_version": version("petvit"),
+            "tracer": model.tracer,
+            "classes": model.classes,
+            "positive_class": model.positive,
+            "class_sizes": fitted.class_sizes.tolist(),
+            "prevalence": model.prevalence,
+            "threshold": model.threshold,
+            "simulated": model.simulated,
+            "backbone_sha256": model.backbone_digest,
+            "arrays_sha256": hashlib.sha256(content).hexdigest(),
+            "recipe": recipe.model_dump(),
+        }
+        write_json(new / "model.json", description)
+
+
+def load_model(path: str | Path) -> Model:
+    """Open a `model` folder, or the output folder of `run` that holds one."""
+    given = Path(path).expanduser().resolve()
+    folder = next((f for f in (given, given / "model") if (f / "model.json").is_file()), None)
+    if folder is None:
+        raise PetvitError(f"{path} is not a model: give the `model` folder that `petvit run` wrote")
+    try:
+        description = json.loads((folder / "model.json").read_bytes())
+        if description["format_version"] != FORMAT:
+            raise PetvitError(
+                f"the model in {folder} has format {description['format_version']}, but this "
+                f"petvit reads format {FORMAT}; upgrade petvit"
+            )
+        content = (folder / "model.safetensors").read_bytes()
+        if hashlib.sha256(content).hexdigest() != description["arrays_sha256"]:
+            raise ValueError("model.safetensors does not match its checksum")
+        return _model(folder, description, safetensors.numpy.load(content))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise PetvitError(
+            f"the model in {folder} is damaged ({type(error).__name__}: {error}); "
+            "copy it again or repeat the run"
+        ) from error
+
+
+def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    recipe = recipe_from(description["recipe"])
+    if recipe.encoder.backbone == _OWN_BACKBONE:
+        recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
+    name = recipe.classifier.primary
+    classifier = Classifier(
+        name,
+        _part("projection", Projection, arrays),
+        _part("scorer", _SCORERS[name], arrays),
+        _part("calibration", Calibration, arrays),
+        np.array(description["class_sizes"]),
+    )
+    return Model(
+        recipe=recipe,
+        tracer=description["tracer"],
+        classes=tuple(description["classes"]),
+        simulated=description["simulated"],
+        backbone_digest=description["backbone_sha256"],
+        classifier=classifier,
+        statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
+        roster=_part("roster", Roster, arrays),
+    )
+
+
+def _arrays(name: str, part: Any) -> list[tuple[str, np.ndarray]]:
+    """A dataclass's arrays as `name.field`, and its lists of arrays as `name.field.0` and on."""
+    named = []
+    for field, value in vars(part).items():
+        if isinstance(value, list):
+            named += [(f"{name}.{field}.{at}", array) for at, array in enumerate(value)]
+        else:
+            named.append((f"{name}.{field}", value))
+    return named
+
+
+def _part(name: str, kind: type[_Part], arrays: dict[str, np.ndarray]) -> _Part:
+    values: list[Any] = []
+    for field in fields(kind):
+        key = f"{name}.{field.name}"
+        count = sum(other.startswith(f"{key}.") for other in arrays)
+        values.append([arrays[f"{key}.{at}"] for at in range(count)] if count else arrays[key])
+    return kind(*values)

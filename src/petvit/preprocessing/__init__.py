@@ -1,0 +1,1 @@
+"""A `Scan` becomes a checked, scaled volume in MNI space."""

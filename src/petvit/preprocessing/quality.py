@@ -1,0 +1,103 @@
+"""Whether a fit can be trusted.
+
+A wrong fit can score better than the right one, and a very ill brain scores badly however well it
+is placed. So the score only has to show that there is a brain, and anatomy decides the rest.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from petvit.brain.atlas import centiloid_voi
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import tissues
+from petvit.preprocessing.registration.template import best_mix, fine_template
+from petvit.preprocessing.registration.warp import Warp
+from petvit.scans.tracers import is_amyloid
+
+
+@dataclass(frozen=True)
+class Quality:
+    """The figures in `scans.tsv`; `docs/preprocessing.md` explains them and their limits."""
+
+    fit: float
+    pose_margin: float | None
+    brain_ml: float
+    jacobian_min: float
+    jacobian_max: float
+    brain_coverage: float
+    cerebellum_coverage: float
+    cerebellum_to_white: float
+
+
+def measure(warped: np.ndarray, warp: Warp, pose_margin: float | None) -> Quality:
+    """Figures for a scan on the MNI grid, before skull stripping, with NaN where unmeasured."""
+    t, smooth = tissues(), MNI.smooth(np.nan_to_num(warped), 6)
+    # Padding and air count as missing. Fluid is rightly dark, so it is not looked at.
+    measured = np.isfinite(warped) & (smooth > 0.05 * np.quantile(smooth[t.brain], 0.9))
+    solid = t.brain & (t.csf + t.ventricles < 0.3)
+    jacobians = warp.jacobians()[t.brain[::3, ::3, ::3]]
+    typical = float(jacobians.mean())
+    white = max(float(np.quantile(smooth[_deep_white()], 0.75)), 1e-3 * float(smooth.max()), 1e-30)
+    return Quality(
+        fit=_explained(np.where(measured, smooth, np.nan)),
+        pose_margin=pose_margin,
+        brain_ml=typical * float(t.brain.sum() * MNI.spacing.prod()) / 1000,
+        jacobian_min=float(jacobians.min()) / typical,
+        jacobian_max=float(jacobians.max()) / typical,
+        brain_coverage=float(measured[solid].mean()),
+        cerebellum_coverage=float(measured[centiloid_voi("WhlCbl")].mean()),
+        cerebellum_to_white=float(smooth[centiloid_voi("CerebGry")].mean()) / white,
+    )
+
+
+def fault(quality: Quality, tracer: str) -> str | None:
+    """Why the scan cannot be used, or None."""
+    q = quality
+    if not q.fit >= 0.3:
+        return f"the image does not look like a brain: tissue maps explain only {q.fit:.0%} of it"
+    if q.pose_margin is not None and q.pose_margin < 0.2:
+        return (
+            "no position of the brain fits clearly best; check that the image holds a whole brain "
+            "and that its voxel size is right"
+        )
+    if q.cerebellum_coverage < 0.9:
+        return f"only {q.cerebellum_coverage:.0%} of the cerebellum is in the field of view"
+    if q.brain_coverage < 0.97:
+        return f"only {q.brain_coverage:.0%} of the brain is in the field of view"
+    if not 800 <= q.brain_ml <= 2400:
+        return (
+            f"the fitted brain holds {q.brain_ml:.0f} ml, outside 800 to 2400; "
+            "check the voxel size in the header"
+        )
+    if not 0.3 <= q.jacobian_min <= q.jacobian_max <= 3:
+        return (
+            f"the warp is implausible: it scales parts of the brain by {q.jacobian_min:.2f} "
+            f"to {q.jacobian_max:.2f}"
+        )
+    if q.cerebellum_to_white > 0.85 if is_amyloid(tracer) else q.cerebellum_to_white < 1.15:
+        return (
+            f"the contrast is not that of {tracer}: the cerebellum has {q.cerebellum_to_white:.2f} "
+            "times the uptake of white matter, where FDG has over 1.15 and late amyloid PET under "
+            "0.85; check the tracer"
+        )
+    return None
+
+
+def _explained(volume: np.ndarray) -> float:
+    """The share of variance that tissue maps explain, away from the easily matched outline."""
+    template = fine_template()
+    deep = (template.outside_mm < -6).numpy()
+    values = volume[tuple(np.rint(MNI.indices(template.points.numpy()[deep])).astype(int).T)]
+    maps = template.maps.numpy()[deep][np.isfinite(values)].astype(float)
+    values = values[np.isfinite(values)].astype(float)
+    if len(values) < 1000 or values.var() == 0:
+        return 0.0
+    mix = best_mix(maps.T @ maps, maps.T @ values)
+    return max(0.0, float(1 - np.var(values - maps @ mix) / values.var()))
+
+
+@cache
+def _deep_white() -> np.ndarray:
+    return MNI.smooth(tissues().white, 10) > 0.9

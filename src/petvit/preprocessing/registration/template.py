@@ -1,0 +1,93 @@
+"""The tissue maps whose mix should look like the scan."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.optimize import nnls
+
+from petvit.brain.atlas import aal2
+from petvit.brain.grid import FWHM_PER_SIGMA, MNI, Grid
+from petvit.brain.tissues import surroundings, tissues
+
+_MARGIN = 8  # voxels; the scalp reaches past the MNI grid
+
+# Frontal, central, parietal, lateral temporal, medial temporal and occipital, on the right.
+_LOBES = [(25, 45, 15), (30, -15, 55), (45, -55, 35), (55, -25, -12), (25, -5, -25), (18, -85, 5)]
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """K tissue maps at N points in and around the brain."""
+
+    grid: Grid
+    indices: torch.Tensor  # (N,), into the flattened grid
+    points: torch.Tensor  # (N, 3), MNI millimetres
+    maps: torch.Tensor  # (N, K)
+    weights: torch.Tensor  # (N,), low outside the brain, where the template is only a sketch
+    outside_mm: torch.Tensor  # (N,), from the brain's surface; negative inside
+
+
+@cache
+def coarse_template(step: int, fwhm_mm: float, reach_mm: float) -> Template:
+    """A head of few parts for finding the pose, at every `step`-th voxel.
+
+    Scalp and face share a map. A fit that squeezes the whole head into the brain leaves a bright
+    face beside a dark scalp, which this template cannot explain.
+    """
+    t = tissues()
+    _, distance, face = surroundings(_MARGIN)
+    brain = [t.cortex + t.deep_grey, t.white + t.cerebellar_white + t.brainstem]
+    brain += [t.cerebellar_grey, t.csf + t.ventricles]
+    skull, scalp = (distance > 0) & (distance <= 7), (distance > 7) & (distance <= 13)
+    head = [skull, scalp, scalp & ~face, scalp | (face & (distance > 7))]
+    return _sample(brain, head, step, fwhm_mm, reach_mm)
+
+
+@cache
+def fine_template() -> Template:
+    """A head of many parts, so that regional disease changes the mix and not the warp."""
+    t = tissues()
+    _, distance, face = surroundings(_MARGIN)
+    thalamus = aal2().mask("Thalamus")
+    brain = [t.cortex * share for share in _lobe_shares()]
+    brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.white, t.cerebellar_grey]
+    brain += [t.cerebellar_white, t.brainstem, t.ventricles, t.csf]
+    shells = [(distance > near) & (distance <= far) for near, far in [(0, 3), (3, 7), (7, 16)]]
+    head = [*shells, *(shell & ~face for shell in shells), shells[2] & face]
+    return _sample(brain, head, step=2, fwhm_mm=7, reach_mm=7)
+
+
+def best_mix(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Non-negative least squares, from the normal equations `gram @ mix = moments`."""
+    root = np.linalg.cholesky(gram + (1e-6 * gram.trace() + 1e-9) * np.eye(len(gram)))
+    return nnls(root.T, np.linalg.solve(root, moments), maxiter=1000)[0]
+
+
+def _lobe_shares() -> np.ndarray:
+    """Twelve overlapping shares of the MNI grid that sum to one."""
+    centres = np.array(_LOBES + [(-x, y, z) for x, y, z in _LOBES], np.float32)
+    scores = (MNI.points() @ centres.T - (centres**2).sum(axis=1) / 2) / 24**2
+    return np.moveaxis(torch.from_numpy(scores).softmax(-1).numpy(), -1, 0)
+
+
+def _sample(
+    brain: list[np.ndarray], head: list[np.ndarray], step: int, fwhm_mm: float, reach_mm: float
+) -> Template:
+    grid, distance, _ = surroundings(_MARGIN)
+    maps = torch.from_numpy(np.array([np.pad(part, _MARGIN) for part in brain] + head, np.float32))
+    for size, spacing in zip(grid.shape, grid.spacing, strict=True):
+        blur = ndimage.gaussian_filter1d(np.eye(size), fwhm_mm / FWHM_PER_SIGMA / spacing, axis=0)
+        maps = torch.tensordot(maps, torch.from_numpy(blur[::step]).float(), dims=([1], [1]))
+    grid, distance = grid.every(step), distance[::step, ::step, ::step]
+    near = distance <= reach_mm
+    return Template(
+        grid=grid,
+        indices=torch.from_numpy(np.flatnonzero(near)),
+        points=torch.from_numpy(grid.points()[near]),
+        maps=maps[:, torch.from_numpy(near)].T.contiguous(),
+        weights=torch.from_numpy(np.interp(distance[near], [2, 8], [1, 0.2])).float(),
+        outside_mm=torch.from_numpy(distance[near]),
+    )

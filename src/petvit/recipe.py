@@ -1,0 +1,153 @@
+"""The settings of a run, as one typed model. Their defaults are in `recipes/default.toml`."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from petvit.errors import PetvitError, listing
+
+Settings = Mapping[str, Any] | Iterable[str]
+"""Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
+
+_SHIPPED = Path(__file__).parent / "recipes"
+
+
+def _rising(window: tuple[float, float]) -> tuple[float, float]:
+    if window[0] >= window[1]:
+        raise ValueError("the first number must be the lower")
+    return window
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Preprocess(_Section):
+    route: Literal["pet"]
+    pvc: Literal[False]
+    smoothing_mm: float = Field(ge=0, le=20)
+
+
+class Slices(_Section):
+    planes: tuple[Literal["axial", "coronal", "sagittal"], ...] = Field(min_length=1, max_length=3)
+    trim: int = Field(ge=0, le=45)
+    stride: int = Field(ge=1)
+    size: int = Field(ge=32, le=512)
+    fdg_window: Annotated[tuple[float, float], AfterValidator(_rising)]
+    amyloid_window: Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+class Encoder(_Section):
+    backbone: str = Field(min_length=1)
+    pooling: Literal["patches", "class"]
+    grid: int = Field(ge=1)
+    channels: int = Field(ge=0)
+
+
+class Classifier(_Section):
+    primary: Literal["elm", "knn", "svm", "regional"]
+    components: int = Field(ge=1)
+    nodes: int = Field(ge=10, le=20_000)
+    layers: int = Field(ge=1, le=10)
+    ridge: Literal["auto"] | Annotated[float, Field(ge=0)]
+
+
+class Evaluate(_Section):
+    folds: int = Field(ge=2)
+    seed: int = Field(ge=0, lt=2**32)
+    positive: str
+
+
+class Recipe(_Section):
+    preprocess: Preprocess
+    slices: Slices
+    encoder: Encoder
+    classifier: Classifier
+    evaluate: Evaluate
+
+    def changed(self, settings: Settings) -> "Recipe":
+        """A copy with some settings changed."""
+        return _checked(_flat(self.model_dump()), parse_settings(settings))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump())
+
+
+def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()) -> Recipe:
+    """A shipped recipe by name, or a TOML file, with `settings` on top."""
+    if not isinstance(recipe, Recipe):
+        shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
+        path = shipped.get(str(recipe), Path(recipe).expanduser())
+        try:
+            sections = tomllib.loads(path.read_text("utf-8-sig"))
+        except FileNotFoundError:
+            names = ", ".join(sorted(shipped))
+            raise PetvitError(
+                f"no recipe {str(recipe)!r}; give a TOML file or one of: {names}"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise PetvitError(f"cannot read the recipe {path}: {error}") from error
+        recipe = recipe_from(sections)
+        if (folder := path.parent / recipe.encoder.backbone).is_dir():
+            recipe = recipe.changed({"encoder.backbone": str(folder.resolve())})
+    recipe = recipe.changed(settings)
+    if (folder := Path(recipe.encoder.backbone).expanduser()).is_dir():
+        recipe = recipe.changed({"encoder.backbone": str(folder.resolve())})
+    return recipe
+
+
+def recipe_from(sections: Mapping[str, Any]) -> Recipe:
+    """The default recipe with these sections' values."""
+    defaults = tomllib.loads((_SHIPPED / "default.toml").read_text())
+    return _checked(_flat(defaults), _flat(sections))
+
+
+def parse_settings(settings: Settings) -> dict[str, Any]:
+    """Values by dotted key. What is not a list or a truth value stays text until it is checked."""
+    if isinstance(settings, Mapping):
+        return {k: str(v) if isinstance(v, Path) else v for k, v in _flat(settings).items()}
+    values = {}
+    for setting in [settings] if isinstance(settings, str) else settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise PetvitError(f"the setting {setting!r} is not of the form section.key=value")
+        items = [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]
+        truth = {"true": True, "false": False}.get(text)
+        values[key] = items if text[:1] == "[" else text.strip("'\"") if truth is None else truth
+    return values
+
+
+def _flat(sections: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, content in sections.items():
+        is_section = isinstance(content, Mapping)
+        flat |= {f"{name}.{k}": v for k, v in content.items()} if is_section else {name: content}
+    return flat
+
+
+def _checked(base: dict[str, Any], changes: dict[str, Any]) -> Recipe:
+    problems = [
+        f"{key} is not a setting; the nearest is {get_close_matches(key, base, 1, 0)[0]}"
+        for key in changes
+        if key not in base
+    ]
+    values, sections = base | changes, dict[str, dict[str, Any]]()
+    for key in base:
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = values[key]
+    try:
+        recipe = Recipe.model_validate(sections)
+    except ValidationError as error:
+        for item in error.errors():
+            key = ".".join(map(str, item["loc"][:2]))
+            problems.append(f"{key} is {values[key]!r}: {item['msg']}")
+    if problems:
+        raise PetvitError(listing("cannot use the recipe", problems))
+    return recipe

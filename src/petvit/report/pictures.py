@@ -1,0 +1,44 @@
+"""A picture of a scan's fit: three planes, with the template's outlines on top."""
+
+import io
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from petvit.brain.tissues import tissues
+
+_ZOOM = 2
+_BRAIN, _VENTRICLES = (255, 176, 0), (86, 180, 233)
+
+
+def fit_picture(warped: np.ndarray) -> bytes:
+    """A JPEG of a whole head on the MNI grid. The person's left is on the left."""
+    white = max(float(np.quantile(warped[tissues().brain], 0.99)), 1e-30)
+    grey = _panels(warped / white).clip(0, 1) * 255
+    pixels = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
+    for outline, colour in zip(_outlines(), (_BRAIN, _VENTRICLES), strict=True):
+        pixels[outline] = colour
+    picture = Image.fromarray(pixels)
+    draw, width = ImageDraw.Draw(picture), warped.shape[0] * _ZOOM
+    for left in (0, width):
+        draw.text((left + 4, 2), "L", fill="white", font_size=13)
+        draw.text((left + width - 13, 2), "R", fill="white", font_size=13)
+    content = io.BytesIO()
+    picture.save(content, "JPEG", quality=72, optimize=True)
+    return content.getvalue()
+
+
+def _panels(volume: np.ndarray) -> np.ndarray:
+    """Axial at z = 14, coronal at y = -22 and sagittal at x = -6 mm, side by side."""
+    planes = [volume[::-1, :, 43], volume[::-1, 52], volume[48]]
+    height = max(plane.shape[1] for plane in planes)
+    padded = [np.pad(p, [(0, 0), ((height - p.shape[1]) // 2,) * 2]) for p in planes]
+    return ndimage.zoom(np.concatenate(padded).T[::-1].astype(np.float32), _ZOOM, order=1)
+
+
+@cache
+def _outlines() -> list[np.ndarray]:
+    masks = (_panels(part) > 0.5 for part in (tissues().brain, tissues().ventricles))
+    return [mask & ~ndimage.binary_erosion(mask) for mask in masks]

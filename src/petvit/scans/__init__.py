@@ -1,0 +1,1 @@
+"""An image file or a nibabel image becomes one checked `Scan`."""

@@ -1,0 +1,1 @@
+"""Atomic writes, output folders, the cache and tables."""

@@ -1,0 +1,94 @@
+"""Tables as people save them, and tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from petvit.errors import PetvitError
+from petvit.storage.files import write_text
+
+# A spreadsheet runs text that starts like this, unless an apostrophe comes first.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]")
+_HEADER_WITHIN = 50  # rows
+
+
+def read_table(source: str | Path | pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
+    """Every cell as trimmed text, under lower-case headers, indexed by its row in the file.
+
+    The header is the first row that names all the `required` columns, with whichever separator
+    makes it do so. Empty rows are dropped, and missing cells are empty text.
+    """
+    if isinstance(source, pd.DataFrame):
+        name, first, readings = "the table", -1, [[list(source.columns), *_cells(source)]]
+    else:
+        name, first, readings = str(source), 1, _readings(Path(source))
+    closest: list[str] = []
+    for rows in readings:
+        for at, row in enumerate(rows[:_HEADER_WITHIN]):
+            header = [re.sub(r"[\s_]+", "_", _text(cell).casefold()) for cell in row]
+            if set(required) <= set(header):
+                return _table(name, header, enumerate(rows[at + 1 :], start=first + at + 1))
+            closest = max(closest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
+    missing = [column for column in required if column not in closest]
+    found = ", ".join(filter(None, closest))[:200] or "none"
+    raise PetvitError(f"{name} has no column named {' or '.join(missing)}; its columns: {found}")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write TSV in which text stays text. `read_table` gives the same text back."""
+    safe = table.map(_escape).rename(columns=_escape)
+    write_text(path, safe.to_csv(sep="\t", index=False, float_format="%.8g", lineterminator="\n"))
+
+
+def _escape(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _text(cell: Any) -> str:
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _cells(frame: pd.DataFrame) -> list[list[Any]]:
+    return frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+
+
+def _readings(path: Path) -> list[list[list[Any]]]:
+    """The rows of each sheet of a workbook, or of a text file under each separator."""
+    try:
+        if path.suffix.casefold() == ".xlsx":
+            sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
+            return [_cells(sheet) for sheet in sheets.values()]
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        if text is None:
+            raise PetvitError(f"{path} is not a table; save it as xlsx, or as CSV or TSV in UTF-8")
+        return [
+            list(csv.reader(io.StringIO(str(text), None), delimiter=mark, skipinitialspace=True))
+            for mark in "\t,;|"
+        ]
+    except (OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
+        raise PetvitError(f"cannot read the table {path}: {error}") from error
+
+
+def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) -> pd.DataFrame:
+    named = [column for column in header if column]
+    if repeated := sorted({column for column in named if named.count(column) > 1}):
+        raise PetvitError(f"{name} has more than one column named {', '.join(repeated)}; keep one")
+    records = {}
+    for number, row in rows:
+        cells = [_text(cell) for cell in row]
+        if any(cells[len(header) :]):
+            raise PetvitError(
+                f"{name}, row {number}: {len(cells)} cells under {len(header)} headers; "
+                "put quotes around a value that holds the separator"
+            )
+        if any(cells):
+            records[number] = dict(zip(header, cells, strict=False))
+    return pd.DataFrame(list(records.values()), list(records), named, dtype=object).fillna("")

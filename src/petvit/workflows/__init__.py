@@ -1,0 +1,1 @@
+"""The commands as Python functions, and the reading, writing and caching around them."""

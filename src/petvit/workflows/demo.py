@@ -1,0 +1,35 @@
+"""`petvit demo`."""
+
+from pathlib import Path
+
+from petvit.cohorts.reading import read_cohort
+from petvit.recipe import Recipe, Settings, load_recipe
+from petvit.scans.tracers import tracer_named
+from petvit.workflows.measuring import extractor_for
+from petvit.workflows.results import RunResult
+from petvit.workflows.run import plan_study, run_study
+from petvit.workflows.simulate import simulate
+from petvit.workflows.workspace import workspace
+
+
+def demo(
+    output: str | Path = "petvit-demo",
+    *,
+    tracer: str = "fdg",
+    people: int = 60,
+    recipe: str | Path | Recipe = "default",
+    settings: Settings = (),
+    jobs: int | None = None,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    progress: bool = True,
+) -> RunResult:
+    """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
+    recipe = load_recipe(recipe, settings)
+    extractor = extractor_for(recipe, tracer_named(tracer), device)
+    with workspace(output, "demo", jobs=jobs, progress=progress, cache=cache) as space:
+        made = simulate(
+            space.folder / "simulated", tracer=tracer, people=people, jobs=jobs, progress=progress
+        )
+        study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
+        return run_study(study, extractor, space, export=False)

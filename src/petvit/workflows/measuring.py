@@ -1,0 +1,49 @@
+"""Features of preprocessed scans, through the cache."""
+
+import numpy as np
+
+from petvit.classifiers.fitting import Measurements
+from petvit.encoding import features
+from petvit.encoding.devices import choose_device
+from petvit.encoding.slices import Slicer
+from petvit.recipe import Recipe
+from petvit.scans.tracers import is_amyloid
+from petvit.storage.cache import key_of, write_arrays
+from petvit.workflows.preparation import Prepared
+from petvit.workflows.workspace import Workspace
+
+
+def extractor_for(recipe: Recipe, tracer: str, device: str) -> features.FeatureExtractor:
+    s = recipe.slices
+    window = s.amyloid_window if is_amyloid(tracer) else s.fdg_window
+    slicer = Slicer(s.planes, s.trim, s.stride, s.size, window)
+    return features.FeatureExtractor(slicer, choose_device(device), **recipe.encoder.model_dump())
+
+
+def measure(
+    scans: list[Prepared], extractor: features.FeatureExtractor, space: Workspace
+) -> Measurements:
+    """For scans that passed their checks."""
+    keys = [key_of(features.VERSION, scan.key, extractor.identity) for scan in scans]
+    found = {key: arrays["features"] for key in keys if (arrays := space.cache.get(key))}
+    missing = {key: scan for key, scan in zip(keys, scans, strict=True) if key not in found}
+    with space.stage("Features", len(missing)) as advance:
+        for key, scan in missing.items():
+            found[key] = extractor(scan.volume(space.cache))
+            space.cache.put(key, {"features": found[key]})
+            advance()
+    return Measurements(
+        np.array([found[key] for key in keys]), np.array([s.regional for s in scans])
+    )
+
+
+def export_features(scans: list[Prepared], measured: Measurements | None, space: Workspace) -> None:
+    """Write `features.npz`; or, given none, remove one that belongs to an earlier run."""
+    path = space.folder / "features.npz"
+    if measured is None:
+        path.unlink(missing_ok=True)
+    else:
+        subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
+        write_arrays(
+            path, {"subject": subjects, "session": sessions, "features": measured.features}
+        )

@@ -1,0 +1,142 @@
+"""`petvit predict`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.labels import label_key
+from petvit.cohorts.reading import Scans, read_cohort
+from petvit.encoding.features import FeatureExtractor
+from petvit.errors import PetvitError, listing
+from petvit.evaluation.scores import Outcomes, Scores, score
+from petvit.model.model import Model, class_numbers, people_of
+from petvit.model.roster import Recognised, refuse_shared_scans
+from petvit.model.saving import load_model
+from petvit.preprocessing.fingerprint import same_scan
+from petvit.recipe import Settings, load_recipe, parse_settings
+from petvit.report.pages import write_report
+from petvit.storage.files import write_text
+from petvit.storage.tables import write_table
+from petvit.workflows.derivatives import protect_inputs, write_derivatives
+from petvit.workflows.measuring import extractor_for, measure
+from petvit.workflows.preparation import cache_keys, prepare
+from petvit.workflows.results import PredictResult, prediction_table, write_metrics
+from petvit.workflows.workspace import workspace
+
+
+def predict(
+    model: str | Path | Model,
+    scans: Scans,
+    output: str | Path,
+    *,
+    tracer: str | None = None,
+    settings: Settings = (),
+    jobs: int | None = None,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    progress: bool = True,
+) -> PredictResult:
+    """Probabilities for raw scans, under the model's own recipe.
+
+    `scans` is a cohort table (a path or a DataFrame), or one or more paths or nibabel images.
+    Labelled scans are also scored as an external test, without the people whom the model was
+    trained on. Only `encoder.backbone` may be set, to a copy of the same weights.
+    """
+    model = model if isinstance(model, Model) else load_model(model)
+    recipe = model.recipe
+    cohort = _matched(read_cohort(scans, tracer, fallback_tracer=model.tracer), model)
+    extractor = _extractor(model, settings, device)
+    with workspace(output, "predict", jobs=jobs, progress=progress, cache=cache) as space:
+        protect_inputs(cohort, space)
+        prepared = prepare(cohort, cache_keys(cohort, recipe.preprocess), recipe.preprocess, space)
+        passed = [scan for scan in prepared if scan.ok]
+        usable = [scan.entry for scan in passed]
+        probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
+        if passed:
+            probabilities = model.classifier.probabilities(measure(passed, extractor, space))
+            fingerprints = np.array([scan.fingerprint for scan in passed])
+            known = model.roster.recognise(usable, fingerprints)
+            scores = _external_test(usable, probabilities, fingerprints, known.trained_on, model)
+        predictions = prediction_table(
+            usable, model, model.classifier.decide(probabilities), probabilities
+        )
+        predictions = predictions.assign(
+            threshold=model.threshold,
+            training_prevalence=model.prevalence[model.positive],
+            in_training=[entry.subject in known.trained_on for entry in usable],
+        )
+
+        simulated = model.simulated or any(entry.simulated for entry in cohort)
+        tables = write_derivatives(prepared, recipe.preprocess, space)
+        result = PredictResult(
+            space.folder, *tables, simulated, model, predictions, scores, **vars(known)
+        )
+        write_table(space.folder / "predictions.tsv", predictions)
+        write_text(space.folder / "recipe.toml", recipe.to_toml())
+        if scores:
+            write_metrics(
+                space.folder / "metrics.json",
+                scores,
+                model,
+                simulated=simulated,
+                **vars(known),
+            )
+        else:
+            (space.folder / "metrics.json").unlink(missing_ok=True)
+        content = vars(result) | {"scans": prepared, "predictions": predictions.to_dict("records")}
+        write_report(result.report, "predict", recipe=recipe, **content)
+    return result
+
+
+def _matched(cohort: Cohort, model: Model) -> Cohort:
+    """The cohort with the model's spelling of each label, if its tracer and classes fit."""
+    spellings = {label_key(name): name for name in ("", *model.classes)}
+    problems = []
+    for entry in cohort:
+        if entry.tracer != model.tracer:
+            problems.append(
+                f"{entry.name}: the tracer is {entry.tracer}, but the model's is {model.tracer}"
+            )
+        if label_key(entry.label) not in spellings:
+            classes = ", ".join(model.classes)
+            problems.append(f"{entry.name}: the label {entry.label!r} is not one of {classes}")
+    if problems:
+        raise PetvitError(listing("these scans do not match the model", problems))
+    return [replace(entry, label=spellings[label_key(entry.label)]) for entry in cohort]
+
+
+def _extractor(model: Model, settings: Settings, device: str) -> FeatureExtractor:
+    changes = parse_settings(settings)
+    if others := sorted(set(changes) - {"encoder.backbone"}):
+        raise PetvitError(
+            f"predict follows the model's own recipe, so {', '.join(others)} cannot be set"
+        )
+    recipe = load_recipe(model.recipe, changes)
+    extractor = extractor_for(recipe, model.tracer, device)
+    if extractor.weights != model.backbone_digest:
+        raise PetvitError(
+            f"the weights of {recipe.encoder.backbone} are not those that the model was trained with; "
+            "give a folder that holds those with --set encoder.backbone=FOLDER"
+        )
+    return extractor
+
+
+def _external_test(
+    cohort: Cohort,
+    probabilities: np.ndarray,
+    fingerprints: np.ndarray,
+    trained_on: dict[str, str],
+    model: Model,
+) -> dict[str, Scores]:
+    rows = [
+        row for row, entry in enumerate(cohort) if entry.label and entry.subject not in trained_on
+    ]
+    if not rows:
+        return {}
+    tested, probabilities = [cohort[row] for row in rows], probabilities[rows]
+    refuse_shared_scans(tested, same_scan(fingerprints[rows], fingerprints[rows]))
+    truth, predicted = class_numbers(tested, model.classes), model.classifier.decide(probabilities)
+    outcomes = Outcomes(truth, predicted, probabilities, people_of(tested), np.zeros_like(truth))
+    return {model.classifier.name: score(outcomes, model.recipe.evaluate.seed)}

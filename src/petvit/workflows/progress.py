@@ -1,0 +1,42 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+_LOG_EVERY_S = 15
+
+
+@contextmanager
+def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each of `total` steps."""
+    console = Console(stderr=True, quiet=not show or not total)
+    columns = title.ljust(16), BarColumn(), MofNCompleteColumn()
+    remaining = TimeRemainingColumn(elapsed_when_finished=True)
+    label = "{task.fields[clock]}"
+    live = console.is_terminal or console.is_jupyter
+    with Progress(
+        *columns, remaining, label, console=console, disable=console.quiet or not live
+    ) as bar:
+        task = bar.add_task(title, total=total, clock="remaining")
+        done, start = 0, time.monotonic()
+        logged = start - _LOG_EVERY_S + 1
+
+        def advance() -> None:
+            nonlocal done, logged
+            done, now = done + 1, time.monotonic()
+            bar.update(task, advance=1, clock="remaining" if done < total else "")
+            if live:
+                return
+            if done == total:
+                console.print(f"{title}: {done}/{total} in {timedelta(seconds=round(now - start))}")
+            elif now - logged >= _LOG_EVERY_S and done >= min(20, total / 10):
+                seconds = round((now - start) / done * (total - done))
+                console.print(f"{title}: {done}/{total}, {timedelta(seconds=seconds)} remaining")
+                logged = now
+
+        yield advance

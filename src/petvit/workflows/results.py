@@ -1,0 +1,141 @@
+"""What the commands return, and the tables and summaries that they share."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from petvit.classifiers.fitting import CLASSIFIERS
+from petvit.cohorts.cohort import Cohort
+from petvit.errors import listing
+from petvit.evaluation.scores import Scores
+from petvit.model.model import Model
+from petvit.storage.files import write_json
+from petvit.workflows.derivatives import identities
+
+_SIMULATED = "SIMULATED DATA: these results say nothing about patients."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PreprocessResult:
+    folder: Path
+    scans: pd.DataFrame
+    regional_means: pd.DataFrame
+    simulated: bool
+
+    @property
+    def failed(self) -> pd.DataFrame:
+        """The rows of `scans` that failed, each with its `reason`."""
+        return self.scans[self.scans["status"] == "failed"]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        lines = [_SIMULATED] * self.simulated
+        lines.append(
+            f"{len(self.scans) - len(self.failed)} of {len(self.scans)} scans passed their checks."
+        )
+        if len(self.failed):
+            reasons = [
+                f"{row.subject} {row.session}".strip() + f": {row.reason}"
+                for row in self.failed.itertuples()
+            ]
+            lines.append(listing("Failed", reasons))
+        return "\n".join([*lines, *self._findings(), f"Report: {self.report}"])
+
+    def _findings(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunResult(PreprocessResult):
+    model: Model
+    predictions: pd.DataFrame
+    scores: dict[str, Scores]
+
+    def _findings(self) -> list[str]:
+        model, folds = self.model, self.model.recipe.evaluate.folds
+        return [
+            f"{model.roster.people} people in {folds} folds. Positive class: {model.positive}.",
+            *_score_lines(self.scores, model),
+            f"Model: {self.folder / 'model'}",
+        ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictResult(PreprocessResult):
+    model: Model
+    predictions: pd.DataFrame
+    scores: dict[str, Scores]  # empty unless labelled scans of new people were given
+    trained_on: dict[str, str]  # subjects that the model knows, and how it knows them
+    namesakes: list[str]  # other people who have the name of one that it knows
+
+    def _findings(self) -> list[str]:
+        model, column = self.model, f"p_{self.model.positive}"
+        lines = [f"Positive class: {model.positive}. {model.decision_rule}"]
+        rows = [
+            f"{row['subject']} {row['session']}".strip()
+            + f": {row['predicted']}, {column} = {row[column]:.3f}"
+            for row in self.predictions.to_dict("records")
+        ]
+        if rows:
+            lines.append(listing("Predictions", rows, most=10))
+        if self.trained_on:
+            known = [f"{subject} ({reason})" for subject, reason in self.trained_on.items()]
+            lines.append(
+                listing("The model was trained on these, so they are left out of any score", known)
+            )
+        if self.namesakes:
+            heading = "Named like training people, but kept because their anatomy differs"
+            lines.append(listing(heading, self.namesakes))
+        if self.scores:
+            count = self.scores[model.classifier.name].confusion.sum()
+            lines += [f"External test on {count} scans:", *_score_lines(self.scores, model)]
+        return lines
+
+
+def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:
+    rows = [("", "AUC (95% interval)", "Balanced accuracy")]
+    for name, scored in scores.items():
+        mark = " (primary)" if name == model.classifier.name and len(scores) > 1 else ""
+        rows.append(
+            (CLASSIFIERS[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"]))
+        )
+    return ["  {:<28}{:<22}{}".format(*row) for row in rows]
+
+
+def prediction_table(
+    cohort: Cohort, model: Model, predicted: np.ndarray, probabilities: np.ndarray
+) -> pd.DataFrame:
+    return identities(cohort).assign(
+        label=[entry.label for entry in cohort],
+        predicted=[model.classes[number] for number in predicted],
+        **{f"p_{name}": probabilities[:, number] for number, name in enumerate(model.classes)},
+        positive_class=model.positive,
+    )
+
+
+def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more: Any) -> None:
+    outcomes = scores[model.classifier.name].outcomes
+    content = {
+        "positive_class": model.positive,
+        "classes": model.classes,
+        "tracer": model.tracer,
+        "primary": model.classifier.name,
+        "scans": len(outcomes.people),
+        "people": len(set(outcomes.people)),
+        "prevalence": model.prevalence,
+        "threshold": model.threshold,
+        **more,
+        "classifiers": {
+            name: {metric: asdict(value) for metric, value in scored.metrics.items()}
+            | {"confusion": scored.confusion.tolist()}
+            for name, scored in scores.items()
+        },
+    }
+    write_json(path, content)
