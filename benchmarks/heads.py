@@ -2,15 +2,22 @@
 
 import os
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import SimpleITK as sitk
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from petvit.brain.grid import MNI, Grid, packaged_file, read_image
+from petvit.scans.scan import Scan
 from petvit.simulation.heads import Head, Tissue
 from petvit.simulation.scanner import acquire
 from petvit.simulation.uptake import paint
+from petvit.storage.files import nifti_gz, write_bytes
+from petvit.storage.tables import write_table
 
 DATA = Path(os.environ.get("PETVIT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -119,13 +126,52 @@ def _reference_labels():
 def dice(labels, affine, positions):
     """Dice per structure. `positions` says where each MNI voxel lies in the labels' world."""
     indices = np.moveaxis(Grid(labels.shape, affine).indices(positions), -1, 0)
-    return overlap(ndimage.map_coordinates(labels, indices, order=0))
-
-
-def overlap(warped):
-    """Dice per structure, for labels that are on the MNI grid."""
-    scores = {}
+    warped, scores = ndimage.map_coordinates(labels, indices, order=0), {}
     for name, numbers in STRUCTURES.items():
         ours, theirs = np.isin(warped, numbers), np.isin(_reference_labels(), numbers)
         scores[name] = 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum())
     return scores
+
+
+def save(scan, path):
+    write_bytes(path, nifti_gz(scan.grid.image(scan.voxels, "scanner")))
+    return path
+
+
+def write_cohort(folder, seed, tracer="fdg", sessions=6, label_by="session"):
+    """Scans of every head, half of them diseased, and their `cohort.tsv`.
+
+    On FDG the vulnerable cortex is lower by 9%, with an SD of 4% in both groups. On amyloid the
+    cortex is higher by 15% or 75%, with an SD of 22%. Each head has as many sessions of either
+    class, or with `label_by="head"` one class throughout.
+    """
+    healthy, effect, spread = (0, 0.09, 0.04) if tracer == "fdg" else (0.15, 0.6, 0.22)
+    rows = []
+    for (number, name), session in product(enumerate(head_names()), range(sessions)):
+        rng = np.random.default_rng([seed, number, session])
+        ill = (session if label_by == "session" else number) % 2
+        scan, _, _ = scan_head(name, rng, tracer, rng.normal(healthy + effect * ill, spread))
+        path = save(scan, folder / f"{name}_{session}.nii.gz")
+        rows.append((name, session, path.name, tracer, ("CN", "AD")[ill], True))
+    columns = ["subject", "session", "pet", "tracer", "label", "simulated"]
+    write_table(folder / "cohort.tsv", pd.DataFrame(rows, columns=columns))
+    return folder / "cohort.tsv"
+
+
+def moved(scan, rng):
+    """The scan turned in any direction, sent far from the origin, and resampled there."""
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.random(rng=rng).as_matrix(), rng.normal(0, 150, 3)
+    affine = np.diag([2.0, 2, 2, 1])
+    affine[:3, 3] = (pose @ [*scan.grid.points().mean(axis=(0, 1, 2)), 1])[:3] - 140
+    return Scan(Grid((141,) * 3, affine).resample(scan.voxels, pose @ scan.affine, 1), affine)
+
+
+def positions_by_itk(transform):
+    """Where each MNI voxel lies in the scan, as SimpleITK reads petvit's transform file."""
+    field = sitk.DisplacementFieldTransform(sitk.ReadImage(str(transform), sitk.sitkVectorFloat64))
+    lps = np.diag([-1.0, -1, 1]) @ MNI.affine[:3]
+    vectors = sitk.TransformToDisplacementField(
+        field, sitk.sitkVectorFloat64, MNI.shape, lps[:, 3], MNI.spacing, (lps[:, :3] / 2).ravel()
+    )
+    return MNI.points() + sitk.GetArrayFromImage(vectors).transpose(2, 1, 0, 3) * [-1, -1, 1]

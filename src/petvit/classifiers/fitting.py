@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 from petvit import recipe
 from petvit.classifiers.calibration import Calibration, calibrate
 from petvit.classifiers.elm import ELMClassifier
-from petvit.classifiers.projection import Projection, principal_components, standardisation
+from petvit.classifiers.projection import PrincipalComponents, Projection, Standardisation
 from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer
 from petvit.evaluation.folds import assign_folds, people_per_class
 
@@ -68,13 +68,23 @@ def fit_classifiers(
 ) -> list[Classifier]:
     """Inner folds by person choose each classifier's own setting and calibrate its scores."""
     inner = assign_folds(truth, people, min(5, *people_per_class(truth, people).values()), seed)
-    principal = principal_components(scans.features, settings.components)
+    trains = [inner != fold for fold in np.unique(inner)]
+
+    @cache
+    def scaled(regional: bool) -> tuple[Projection, list[np.ndarray]]:
+        scaling = (
+            Standardisation(scans.regional)
+            if regional
+            else PrincipalComponents(scans.features, settings.components)
+        )
+        return scaling.projection, [scaling.split(train) for train in trains]
+
     fitted = []
     for name in names:
-        projection = standardisation(scans.regional) if name == "regional" else principal
+        projection, splits = scaled(name == "regional")
         inputs = projection(scans.read_by(name))
         tried = [
-            (fit, *calibrate(_held_out(fit, inputs, truth, inner), truth))
+            (fit, *calibrate(_held_out(fit, splits, trains, truth), truth))
             for fit in _candidates(name, inputs, truth, people, settings, seed)
         ]
         fit, calibration, _ = min(tried, key=lambda attempt: attempt[2])
@@ -97,7 +107,8 @@ def _candidates(
         elm.set_params(ridge=elm.fit(inputs, truth, groups=people).ridge_)
         return [lambda X, y: Network.of(elm.fit(X, y))]
     if name == "knn":
-        return [partial(Neighbours, count=np.array([k])) for k in (5, 15, 45)]
+        counts = sorted({min(k, len(truth) // 3) for k in (5, 15, 45)})
+        return [partial(Neighbours, count=np.array([k])) for k in counts]
     if name == "svm":
         linear = [LinearSVC(C=c, class_weight="balanced", dual=False) for c in (0.1, 1, 10)]
     else:
@@ -111,9 +122,10 @@ def _fit_linear(estimator: LinearSVC | LogisticRegression, X: np.ndarray, y: np.
     return Linear.of(estimator.fit(X, y))
 
 
-def _held_out(fit: _Fit, inputs: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _held_out(
+    fit: _Fit, splits: list[np.ndarray], trains: list[np.ndarray], truth: np.ndarray
+) -> np.ndarray:
     scores = np.empty((len(truth), truth.max() + 1))
-    for fold in np.unique(folds):
-        test = folds == fold
-        scores[test] = fit(inputs[~test], truth[~test])(inputs[test])
+    for inputs, train in zip(splits, trains, strict=True):
+        scores[~train] = fit(inputs[train], truth[train])(inputs[~train])
     return scores

@@ -7,6 +7,7 @@ from typing import cast
 
 import timm
 import torch
+from timm.layers import Attention, Mlp
 from timm.models import VisionTransformer
 
 from petvit.errors import PetvitError
@@ -45,6 +46,17 @@ def load_backbone(backbone: str) -> VisionTransformer:
         cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
         raise PetvitError(f"cannot load the weights of {backbone} ({cause}); {advice}") from error
     return cast(VisionTransformer, network.eval().requires_grad_(False))
+
+
+def lower_precision(network: VisionTransformer, dtype: torch.dtype) -> VisionTransformer:
+    """Put attention and the MLPs, which are nearly all the work, in `dtype`.
+
+    The picture and the sums between blocks stay in float32: bfloat16 would round uptake by 0.4%.
+    """
+    for module in network.modules():
+        if isinstance(module, Attention | Mlp):
+            module.to(dtype).register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype))
+    return network
 
 
 def weights_digest(network: torch.nn.Module) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from petvit.encoding.backbone import load_backbone, weights_digest
+from petvit.encoding.backbone import load_backbone, lower_precision, weights_digest
 from petvit.encoding.devices import fastest_dtype
 from petvit.encoding.slices import Slicer
 from petvit.errors import PetvitError
@@ -42,7 +42,7 @@ class FeatureExtractor:
         self.slicer, self.device, self.pooling = slicer, device, pooling
         self.weights = weights_digest(network)
         self.dtype = dtype or fastest_dtype(device)
-        self.network = network.to(device, self.dtype)
+        self.network = lower_precision(network, self.dtype).to(device)
         self.side = slicer.size // patch
         self.grid = min(grid, self.side)
         self.mean, self.std = (
@@ -64,11 +64,9 @@ class FeatureExtractor:
     @torch.inference_mode()
     def tokens(self, pictures: torch.Tensor) -> torch.Tensor:
         """(slices, tokens, width) for pictures from the slicer."""
-        inputs = ((pictures - self.mean) / self.std).to(self.dtype)
+        inputs = (pictures - self.mean) / self.std
         batch = max(1, _CPU_PIXELS // self.slicer.size**2) if self.device.type == "cpu" else 256
-        return torch.cat(
-            [self.network.forward_features(part) for part in inputs.split(batch)]
-        ).float()
+        return torch.cat([self.network.forward_features(part) for part in inputs.split(batch)])
 
     def pool(self, tokens: torch.Tensor) -> torch.Tensor:
         """(slices, width) for class tokens, or (slices, channels, grid, grid) for patches."""

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from petvit.brain.tissues import brain_mask
 from petvit.preprocessing import quality
+from petvit.preprocessing.coverage import fill_edges, mark_padding
 from petvit.preprocessing.intensity import amyloid_load, uptake_ratios
-from petvit.preprocessing.registration.image import level
+from petvit.preprocessing.registration.image import brightness, level
 from petvit.preprocessing.registration.linear import fit_affine
 from petvit.preprocessing.registration.nonlinear import fit_warp
 from petvit.preprocessing.registration.warp import KNOTS, Warp
@@ -34,30 +33,18 @@ def normalise(
     scan: Scan, tracer: str, settings: Preprocess, smoothed_mm: float = 0, in_mni: bool = False
 ) -> Normalised:
     """Give a scan what it still needs, having been `smoothed_mm` or put `in_mni` space before."""
+    bright = brightness(scan)
+    scan = mark_padding(scan, bright)
     warp, margin = Warp(KNOTS.points()), None
     if not in_mni:
-        levelled = level(scan)
+        levelled = level(scan, bright)
         affine = fit_affine(levelled)
         warp, margin = fit_warp(levelled, affine.matrix), affine.margin
     sampled = warp.resample(scan)
     measured = quality.measure(sampled, warp, margin)
     if fault := quality.fault(measured, tracer):
         return Normalised(warp, np.nan_to_num(sampled), vars(measured), fault, None)
-    warped = _fill_edges(sampled)
+    warped = fill_edges(sampled)
     remaining_mm = np.sqrt(max(settings.smoothing_mm**2 - smoothed_mm**2, 0))
     volume = uptake_ratios(warped, tracer, remaining_mm)
     return Normalised(warp, warped, vars(measured) | amyloid_load(warped, tracer), None, volume)
-
-
-def _fill_edges(sampled: np.ndarray) -> np.ndarray:
-    """Give the sliver of brain that may lie outside the field of view its nearest values.
-
-    Zeros there would look like a deficit.
-    """
-    missing = np.isnan(sampled)
-    if (missing & brain_mask()).any():
-        nearest = ndimage.distance_transform_edt(
-            missing, return_distances=False, return_indices=True
-        )
-        sampled = np.where(brain_mask(), sampled[tuple(nearest)], sampled)
-    return np.nan_to_num(sampled)

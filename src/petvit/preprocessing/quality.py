@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy import ndimage
 
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI
@@ -34,9 +35,8 @@ class Quality:
 def measure(warped: np.ndarray, warp: Warp, pose_margin: float | None) -> Quality:
     """Figures for a scan on the MNI grid, before skull stripping, with NaN where unmeasured."""
     t, smooth = tissues(), MNI.smooth(np.nan_to_num(warped), 6)
-    # Padding and air count as missing. Fluid is rightly dark, so it is not looked at.
-    measured = np.isfinite(warped) & (smooth > 0.05 * np.quantile(smooth[t.brain], 0.9))
-    solid = t.brain & (t.csf + t.ventricles < 0.3)
+    # Where the skull was stripped, a missing part of the brain is zero rather than NaN.
+    measured = np.isfinite(warped) & (smooth > 0.01 * np.quantile(smooth[t.brain], 0.9))
     jacobians = warp.jacobians()[t.brain[::3, ::3, ::3]]
     typical = float(jacobians.mean())
     white = max(float(np.quantile(smooth[_deep_white()], 0.75)), 1e-3 * float(smooth.max()), 1e-30)
@@ -46,7 +46,7 @@ def measure(warped: np.ndarray, warp: Warp, pose_margin: float | None) -> Qualit
         brain_ml=typical * float(t.brain.sum() * MNI.spacing.prod()) / 1000,
         jacobian_min=float(jacobians.min()) / typical,
         jacobian_max=float(jacobians.max()) / typical,
-        brain_coverage=float(measured[solid].mean()),
+        brain_coverage=float(measured[_solid()].mean()),
         cerebellum_coverage=float(measured[centiloid_voi("WhlCbl")].mean()),
         cerebellum_to_white=float(smooth[centiloid_voi("CerebGry")].mean()) / white,
     )
@@ -96,6 +96,13 @@ def _explained(volume: np.ndarray) -> float:
         return 0.0
     mix = best_mix(maps.T @ maps, maps.T @ values)
     return max(0.0, float(1 - np.var(values - maps @ mix) / values.var()))
+
+
+@cache
+def _solid() -> np.ndarray:
+    """Tissue that even a tight skull stripping keeps."""
+    t = tissues()
+    return ndimage.binary_erosion(t.brain, iterations=2) & (t.csf + t.ventricles < 0.3)
 
 
 @cache

@@ -34,8 +34,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader("petvit.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.globals.update(

@@ -10,11 +10,11 @@ from scipy import ndimage
 from petvit.brain.tissues import tissues
 
 _ZOOM = 2
-_BRAIN, _VENTRICLES = (255, 176, 0), (86, 180, 233)
+_BRAIN, _VENTRICLES = (255, 150, 0), (0, 170, 255)
 
 
 def fit_picture(warped: np.ndarray) -> bytes:
-    """A JPEG of a whole head on the MNI grid. The person's left is on the left."""
+    """A WebP picture of a whole head on the MNI grid. The person's left is on the left."""
     white = max(float(np.quantile(warped[tissues().brain], 0.99)), 1e-30)
     grey = _panels(warped / white).clip(0, 1) * 255
     pixels = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
@@ -26,7 +26,7 @@ def fit_picture(warped: np.ndarray) -> bytes:
         draw.text((left + 4, 2), "L", fill="white", font_size=13)
         draw.text((left + width - 13, 2), "R", fill="white", font_size=13)
     content = io.BytesIO()
-    picture.save(content, "JPEG", quality=72, optimize=True)
+    picture.save(content, "WEBP", quality=75, method=1)
     return content.getvalue()
 
 
@@ -41,4 +41,4 @@ def _panels(volume: np.ndarray) -> np.ndarray:
 @cache
 def _outlines() -> list[np.ndarray]:
     masks = (_panels(part) > 0.5 for part in (tissues().brain, tissues().ventricles))
-    return [mask & ~ndimage.binary_erosion(mask) for mask in masks]
+    return [mask & ~ndimage.binary_erosion(mask, np.ones((3, 3))) for mask in masks]

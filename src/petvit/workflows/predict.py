@@ -117,8 +117,8 @@ def _extractor(model: Model, settings: Settings, device: str) -> FeatureExtracto
     extractor = extractor_for(recipe, model.tracer, device)
     if extractor.weights != model.backbone_digest:
         raise PetvitError(
-            f"the weights of {recipe.encoder.backbone} are not those that the model was trained with; "
-            "give a folder that holds those with --set encoder.backbone=FOLDER"
+            f"the weights of {recipe.encoder.backbone} are not those that the model was trained "
+            "with; give a folder that holds those with --set encoder.backbone=FOLDER"
         )
     return extractor
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from petvit.classifiers.validation import cross_validate
 from petvit.cohorts.cohort import Cohort
@@ -92,7 +93,9 @@ def run_study(
     measured = measure(passed, extractor, space)
 
     seed, truth = recipe.evaluate.seed, class_numbers(cohort, classes)
-    with space.stage("Classifiers", recipe.evaluate.folds + 1) as advance:
+    # For matrices this small, BLAS threads cost more than they give.
+    threads = threadpool_limits(1 if len(cohort) < 300 else None, "blas")
+    with threads, space.stage("Classifiers", recipe.evaluate.folds + 1) as advance:
         outcomes = cross_validate(
             measured, truth, people_of(cohort), folds, recipe.classifier, seed, advance
         )

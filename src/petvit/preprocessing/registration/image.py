@@ -1,6 +1,6 @@
 """The scan as registration sees it: reduced, blurred, and sampled at any position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch.nn import functional
 
 from petvit.brain.grid import Grid
+from petvit.errors import ScanError
 from petvit.scans.scan import Scan
 
 
@@ -17,6 +18,7 @@ class Sampler:
 
     channels: torch.Tensor  # (1, C, *shape)
     to_unit: torch.Tensor  # (3, 4), from millimetres to grid_sample's -1..1 cube
+    measured: torch.Tensor | None = None  # (1, 1, *shape), unless the whole array is
 
     @classmethod
     def of(cls, channels: np.ndarray, grid: Grid) -> "Sampler":
@@ -31,11 +33,26 @@ class Sampler:
     def __call__(self, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The values (C, ...) at positions (..., 3), and which lie in the field of view."""
         unit = torch.addmm(self.to_unit[:, 3], positions.reshape(-1, 3), self.to_unit[:, :3].T)
-        values = functional.grid_sample(
-            self.channels, unit[None, None, None], padding_mode="border", align_corners=False
-        )
-        shape = positions.shape[:-1]
-        return values.reshape(-1, *shape), (unit.detach().abs().amax(-1) <= 1).reshape(shape)
+        unit, shape = unit[None, None, None], positions.shape[:-1]
+        values = functional.grid_sample(self.channels, unit, "bilinear", "border", False)
+        seen = unit.detach().abs().amax(-1) <= 1
+        if self.measured is not None:
+            seen &= functional.grid_sample(self.measured, unit, "nearest", "border", False)[0] > 0
+        return values.reshape(-1, *shape), seen.reshape(shape)
+
+
+def blurred(scan: Scan, fwhm_mm: float, slopes: bool = False) -> Sampler:
+    """The blurred scan and, with `slopes`, three more channels: its slope along the world's axes."""
+    grid, measured = scan.grid, np.isfinite(scan.voxels)
+    voxels, mask = grid.smooth(np.nan_to_num(scan.voxels), fwhm_mm), None
+    if not measured.all():
+        voxels /= grid.smooth(measured, fwhm_mm).clip(1e-3)
+        mask = torch.from_numpy(measured).float()[None, None]
+    channels = voxels[None]
+    if slopes:
+        by_world = np.tensordot(np.linalg.inv(scan.affine)[:3, :3].T, np.gradient(voxels), 1)
+        channels = np.concatenate([channels, by_world])
+    return replace(Sampler.of(channels, grid), measured=mask)
 
 
 def reduce(scan: Scan, spacing_mm: float) -> Scan:
@@ -48,26 +65,25 @@ def reduce(scan: Scan, spacing_mm: float) -> Scan:
     return Scan(voxels.numpy(), scan.affine @ step)
 
 
-def level(scan: Scan) -> Scan:
-    """Scale the head's bright parts to one and cap hot spots, such as marrow or a marker."""
-    voxels = np.nan_to_num(scan.voxels).clip(0)
-    rough = reduce(Scan(voxels, scan.affine), 6.5)
-    count = int(min(250_000 / rough.grid.spacing.prod(), (rough.voxels > 0).sum() / 4)) + 1
-    bright = np.partition(rough.voxels, -count, axis=None)[-count]  # of the brightest 250 ml
-    return Scan(np.minimum(voxels / bright, 1.6), scan.affine)
+def brightness(scan: Scan) -> float:
+    """The uptake of the head's bright parts: the least in its brightest 250 ml."""
+    rough = reduce(Scan(np.nan_to_num(scan.voxels), scan.affine), 6.5)
+    filled, ml = int((rough.voxels > 0).sum()), rough.grid.spacing.prod() / 1000
+    if filled * ml < 300:
+        raise ScanError(f"no brain was found in the image: only {filled * ml:.0f} ml show uptake")
+    count = int(min(250 / ml, filled / 4)) + 1
+    return float(np.partition(rough.voxels, -count, axis=None)[-count])
 
 
-def with_gradient(scan: Scan, fwhm_mm: float) -> Sampler:
-    """Four channels: the blurred scan, and its slope along the world's three axes."""
-    voxels = scan.grid.smooth(scan.voxels, fwhm_mm)
-    slopes = np.tensordot(np.linalg.inv(scan.affine)[:3, :3].T, np.gradient(voxels), 1)
-    return Sampler.of(np.concatenate([voxels[None], slopes]), scan.grid)
+def level(scan: Scan, bright: float) -> Scan:
+    """Scale the bright parts to one, and cap hot spots such as marrow or a marker."""
+    return Scan((scan.voxels / bright).clip(0, 1.6), scan.affine)
 
 
 def head_centres(scan: Scan) -> np.ndarray:
     """Two guesses at the brain's centre: the best head-sized blob, and under the crown."""
     rough = reduce(scan, 9)
-    grid, voxels = rough.grid, np.minimum(rough.voxels, 1)
+    grid, voxels = rough.grid, np.nan_to_num(rough.voxels).clip(max=1)
     narrow, wide = (
         ndimage.gaussian_filter(voxels, sigma / grid.spacing, mode="constant") for sigma in (35, 60)
     )

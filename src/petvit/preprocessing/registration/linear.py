@@ -12,7 +12,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from petvit.errors import ScanError
-from petvit.preprocessing.registration.image import Sampler, head_centres, reduce, with_gradient
+from petvit.preprocessing.registration.image import Sampler, blurred, head_centres, reduce
 from petvit.preprocessing.registration.template import Template, best_mix, coarse_template
 from petvit.scans.scan import Scan
 
@@ -47,7 +47,9 @@ class AffineFit:
 def fit_affine(scan: Scan) -> AffineFit:
     """Fit a levelled scan in any pose. A doubtful fit is tried again from many more starts."""
     rough = reduce(scan, 5)
-    images = {stage: with_gradient(rough, stage.scan_fwhm) for stage in (_SEARCH, _NARROW, _SETTLE)}
+    images = {
+        stage: blurred(rough, stage.scan_fwhm, slopes=True) for stage in (_SEARCH, _NARROW, _SETTLE)
+    }
     centres = head_centres(scan)
     upright = Rotation.from_euler("x", [[-25], [0], [25]], degrees=True)
     anyhow = Rotation.create_group("I")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from petvit.brain.grid import Grid
-from petvit.preprocessing.registration.image import Sampler, reduce
+from petvit.preprocessing.registration.image import blurred, reduce
 from petvit.preprocessing.registration.template import Template, best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.scan import Scan
@@ -22,8 +22,7 @@ _FLOOR = 0.1
 
 def fit_warp(scan: Scan, affine: np.ndarray) -> Warp:
     """Refine an affine fit of a levelled scan."""
-    template, scan = fine_template(), reduce(scan, 2.6)
-    image = Sampler.of(scan.grid.smooth(scan.voxels, 4)[None], scan.grid)
+    template, image = fine_template(), blurred(reduce(scan, 2.6), 4)
     matrix = torch.from_numpy(affine[:3]).float()
     squared = sum(k**2 for k in np.meshgrid(*_FREQUENCIES, indexing="ij"))
     penalty = torch.tensor(_BENDING * squared**2).float()

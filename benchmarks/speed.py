@@ -1,0 +1,97 @@
+"""petvit beside its peers, in one run: python -m benchmarks.speed ANTS_PYTHON."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import timm
+import torch
+
+import petvit
+from benchmarks import heads
+from petvit.brain.grid import read_image
+from petvit.workflows.measuring import extractor_for
+
+
+def command(*arguments):
+    """Seconds for a cold `petvit` command, and the peak GB of all its processes together."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, "-m", "petvit", *map(str, arguments)], stdout=subprocess.DEVNULL
+    )
+    while True:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        with suppress(psutil.TimeoutExpired):
+            assert process.wait(0.2) == 0
+            return time.perf_counter() - start, peak / 1e9
+
+
+def timed(function, argument):
+    start = time.perf_counter()
+    result = function(argument)
+    return time.perf_counter() - start, result
+
+
+def features(volumes):
+    """Compare with timm in float32. Returns the seconds that it takes for all 201 slices."""
+    recipe = petvit.load_recipe()
+    ours = extractor_for(recipe, "fdg", "cpu")
+    network = timm.create_model(
+        recipe.encoder.backbone, pretrained=True, dynamic_img_size=True
+    ).eval()
+
+    @torch.inference_mode()
+    def plain(pictures):
+        batches = ((pictures - ours.mean) / ours.std).split(32)
+        return torch.cat([network.forward_features(batch) for batch in batches])
+
+    for size, count in ((recipe.slices.size, len(volumes)), (224, 3)):
+        ours.slicer = replace(ours.slicer, size=size)
+        ratios, cosines = [], []
+        for volume in volumes[:count]:
+            pictures = ours.slicer(volume)
+            (fast, mine), (slow, theirs) = timed(ours.tokens, pictures), timed(plain, pictures)
+            ratios.append(slow / fast)
+            cosines.append(torch.cosine_similarity(mine.flatten(1), theirs.flatten(1)).min())
+        print(
+            f"features at {size} pixels in {ours.dtype}: {len(pictures) / fast:.1f} slices/s, "
+            f"{np.median(ratios):.2f}x timm in float32, least cosine of a slice {min(cosines):.5f}"
+        )
+    return timed(plain, replace(ours.slicer, stride=1)(volumes[0]))[0]
+
+
+def main(folder, ants_python):
+    cohort = heads.write_cohort(folder / "scans", seed=11)
+    scans = sorted(cohort.parent.glob("*.nii.gz"))
+    run, peak = command("run", cohort, "-o", folder / "run")
+    print(f"run: {run / len(scans):.2f} s a scan over {len(scans)} scans, peak {peak:.2f} GB")
+    print(f"run again, unchanged: {command('run', cohort, '-o', folder / 'run')[0]:.1f} s")
+    preprocess = command("preprocess", cohort, "-o", folder / "preprocess")[0] / len(scans)
+    one = command("predict", folder / "run", scans[0], "-o", folder / "predict")[0]
+    print(f"predict, one scan: {one:.1f} s; --help: {command('--help')[0]:.2f} s")
+
+    images = pd.read_csv(folder / "run" / "scans.tsv", sep="\t")["image"][:12]
+    all_slices = features([torch.from_numpy(read_image(folder / "run" / i)[0]) for i in images])
+    peer = [
+        ants_python,
+        Path(__file__).with_name("ants_peer.py"),
+        heads.DATA / "group-pet/fdg.nii.gz",
+    ]
+    ants = float(subprocess.check_output([*peer, *scans[::24]]).split()[-1])
+    print(f"peer: ANTsPy SyN {ants:.1f} s, and 201 slices in float32 {all_slices:.1f} s")
+    print(f"preprocess: {preprocess:.2f} s a scan, {ants / preprocess:.1f}x ANTsPy")
+    print(f"run: {(ants + all_slices) / (run / len(scans)):.0f}x the peer")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary), sys.argv[1])

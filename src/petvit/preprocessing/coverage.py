@@ -1,0 +1,54 @@
+"""Parts of the head that the scanner did not see."""
+
+import numpy as np
+from scipy import ndimage
+
+from petvit.brain.tissues import brain_mask
+from petvit.scans.scan import Scan
+
+
+def mark_padding(scan: Scan, bright: float) -> Scan:
+    """The scan with NaN where its field of view was padded, and zero where it saw air.
+
+    PET fades gradually into air, so an empty region that meets `bright` tissue head-on is padding.
+    Taken for air, it would make the fit squeeze a whole brain into the part that is there. If most
+    of the outline is that sharp, the skull has been stripped, and the outline is the brain's.
+    """
+    voxels = np.nan_to_num(scan.voxels)
+    empty = voxels == 0
+    rim = _beside(empty) & ~empty
+    sharp = voxels[rim] > 0.25 * bright
+    if sharp.sum() * scan.grid.spacing.prod() ** (2 / 3) < 1000 or sharp.mean() > 0.5:  # mm²
+        return Scan(voxels, scan.affine)
+    parts, _ = ndimage.label(np.pad(empty, 1, constant_values=True))
+    outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole is a finding
+    padding = outside & (_nearest(ndimage.maximum_filter(voxels, 3), empty) > 0.25 * bright)
+    # The voxels next to it go too: resampling has usually mixed them with the padding.
+    return Scan(np.where(padding | _beside(padding), np.nan, voxels), scan.affine)
+
+
+def fill_edges(warped: np.ndarray) -> np.ndarray:
+    """Give the sliver of brain that the checks allow to be missing its nearest values.
+
+    Zeros there would look like a deficit.
+    """
+    missing = np.isnan(warped)
+    if (missing & brain_mask()).any():
+        warped = np.where(brain_mask(), _nearest(warped, missing), warped)
+    return np.nan_to_num(warped)
+
+
+def _beside(mask: np.ndarray) -> np.ndarray:
+    """The voxels that share a face with one in the mask."""
+    near = np.zeros_like(mask)
+    for axis in range(3):
+        source, target = np.moveaxis(mask, axis, 0), np.moveaxis(near, axis, 0)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+    return near
+
+
+def _nearest(voxels: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Each missing voxel takes the value of the nearest that is not."""
+    indices = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+    return voxels[tuple(indices)]
