@@ -17,6 +17,7 @@ from petvit.storage.files import write_text
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]")
 _HEADER_WITHIN = 50  # rows
+_END = "\uffff"  # put after the last line; it lands in a cell if a quote is left open
 
 
 def read_table(source: str | Path | pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
@@ -69,10 +70,9 @@ def _readings(path: Path) -> list[list[list[Any]]]:
         text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
         if text is None:
             raise PetvitError(f"{path} is not a table; save it as xlsx, or as CSV or TSV in UTF-8")
-        return [
-            list(csv.reader(io.StringIO(str(text), None), delimiter=mark, skipinitialspace=True))
-            for mark in "\t,;|"
-        ]
+        lines = [*io.StringIO(str(text), None), "\n", _END]
+        readings = [list(csv.reader(lines, delimiter=d, skipinitialspace=True)) for d in "\t,;|"]
+        return [rows[:-1] if rows[-1] == [_END] else rows for rows in readings]
     except (OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
         raise PetvitError(f"cannot read the table {path}: {error}") from error
 
@@ -84,6 +84,8 @@ def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) 
     records = {}
     for number, row in rows:
         cells = [_text(cell) for cell in row]
+        if cells and cells[-1].endswith(_END):
+            raise PetvitError(f"{name}, row {number}: a cell opens a quote that is never closed")
         if any(cells[len(header) :]):
             raise PetvitError(
                 f"{name}, row {number}: {len(cells)} cells under {len(header)} headers; "

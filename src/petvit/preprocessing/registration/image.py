@@ -42,7 +42,7 @@ class Sampler:
 
 
 def blurred(scan: Scan, fwhm_mm: float, slopes: bool = False) -> Sampler:
-    """The blurred scan and, with `slopes`, three more channels: its slope along the world's axes."""
+    """The blurred scan and, with `slopes`, three more channels: its slope along each RAS axis."""
     grid, measured = scan.grid, np.isfinite(scan.voxels)
     voxels, mask = grid.smooth(np.nan_to_num(scan.voxels), fwhm_mm), None
     if not measured.all():

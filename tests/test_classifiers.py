@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+
+from petvit import LeakageError, load_recipe
+from petvit.classifiers.fitting import CLASSIFIERS, Measurements, fit_classifiers
+from petvit.classifiers.projection import PrincipalComponents
+from petvit.classifiers.validation import cross_validate
+from petvit.evaluation.folds import assign_folds
+from petvit.evaluation.scores import score
+
+SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
+
+
+def measured(rng, truth, separation, width=20):
+    values = rng.normal(size=(len(truth), width))
+    values[np.arange(len(truth)), truth] += separation
+    return Measurements(values, values[:, :20])
+
+
+def validate(scans, truth, people, folds=None):
+    folds = assign_folds(truth, people, 5, 0) if folds is None else folds
+    return cross_validate(scans, truth, people, folds, SETTINGS, 0)
+
+
+def test_labels_drawn_at_random_per_person_give_chance():
+    """Each person's scans are nearly identical, so any leak would give a perfect score."""
+    people, honest = np.repeat(np.arange(40), 4), []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        truth = rng.permutation(np.arange(40) % 2)[people]
+        values = rng.normal(size=(40, 60))[people] + 0.1 * rng.normal(size=(160, 60))
+        scans = Measurements(values, values)
+        honest.append(
+            [(o.predicted == truth).mean() for o in validate(scans, truth, people).values()]
+        )
+    leaky = [(o.predicted == truth).mean() for o in validate(scans, truth, np.arange(160)).values()]
+    assert np.mean(honest, axis=0) == pytest.approx([0.5] * 4, abs=0.1)
+    assert min(leaky) > 0.9
+
+
+def test_a_fold_is_untouched_by_its_own_labels_and_by_its_other_scans():
+    rng, truth, people = np.random.default_rng(0), np.arange(50) % 2, np.arange(50)
+    scans, folds = measured(rng, truth, 2), assign_folds(truth, people, 5, 0)
+    before = validate(scans, truth, people, folds)
+    watched, *others = np.flatnonzero(folds == 0)
+    scans.features[others] *= 9
+    after = validate(scans, np.where(folds == 0, 1 - truth, truth), people, folds)
+    for name in CLASSIFIERS:
+        np.testing.assert_allclose(
+            after[name].probabilities[watched], before[name].probabilities[watched]
+        )
+
+
+def test_folds_that_split_a_person_are_an_error():
+    truth = np.arange(40) % 2
+    with pytest.raises(LeakageError):
+        validate(
+            measured(np.random.default_rng(0), truth, 1),
+            truth,
+            np.arange(40) // 2,
+            np.arange(40) % 5,
+        )
+
+
+@pytest.mark.parametrize("width", [20, 1000])
+def test_at_seven_to_one_probabilities_are_calibrated_and_the_rare_class_is_found(width):
+    rng = np.random.default_rng(0)
+    train, test = ((np.arange(n) % 8 == 0).astype(int) for n in (400, 4000))
+    separation = 1.5 if width == 20 else 2.5
+    scans, new = (measured(rng, truth, separation, width) for truth in (train, test))
+    for classifier in fit_classifiers([*CLASSIFIERS], scans, train, np.arange(400), SETTINGS, 0):
+        p = classifier.probabilities(new)
+        called = classifier.decide(p)
+        np.testing.assert_array_equal(called, p[:, 1] > 1 / 8)
+        assert min(called[test == 1].mean(), 1 - called[test == 0].mean()) > 0.65
+        fifths = np.array_split(np.argsort(p[:, 1]), 5)
+        assert np.mean([abs(p[rows, 1].mean() - test[rows].mean()) for rows in fifths]) < 0.04
+
+
+def test_three_classes():
+    truth = np.repeat([0, 1, 2], [40, 25, 15])
+    for outcomes in validate(
+        measured(np.random.default_rng(0), truth, 4), truth, np.arange(80)
+    ).values():
+        np.testing.assert_allclose(outcomes.probabilities.sum(axis=1), 1)
+        assert score(outcomes, 0)["balanced_accuracy"].mean > 0.85
+
+
+def test_components_match_scikit_learn_and_inner_splits_learn_from_their_own_rows():
+    values = np.random.default_rng(0).normal(3, 1, size=(30, 200))
+    train, ours = np.arange(30) < 20, PrincipalComponents(values, 8)
+    for rows, result in ((slice(None), ours.projection(values)), (train, ours.split(train))):
+        expected = PCA(8, svd_solver="full").fit(values[rows]).transform(values)
+        expected /= np.sqrt(expected[rows].var(axis=0).sum())
+        np.testing.assert_allclose(abs(result), abs(expected), atol=1e-3)
+
+
+def test_an_elms_statistics_give_its_read_out_without_the_scans():
+    truth = (np.arange(60) % 3 == 0).astype(int)
+    scans = measured(np.random.default_rng(0), truth, 2)
+    [elm] = fit_classifiers(["elm"], scans, truth, np.arange(60), SETTINGS, 0)
+    kept = elm.scorer.statistics(elm.projection(scans.features), truth)
+    weights = 1 / (2 * elm.prevalence)
+    gram = sum(weight * root.T @ root for weight, root in zip(weights, kept.roots, strict=True))
+    moments = (kept.sums.T * weights) @ (2 * np.eye(2) - 1)
+    solved = np.linalg.solve(gram + elm.scorer.ridge * np.eye(len(gram)), moments)
+    np.testing.assert_allclose(solved, elm.scorer.output, atol=1e-9)

@@ -1,0 +1,79 @@
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+
+from petvit import PetvitError, load_recipe
+from petvit.brain.grid import read_image
+from petvit.encoding.backbone import load_backbone
+from petvit.encoding.devices import choose_device
+from petvit.encoding.features import FeatureExtractor
+from petvit.encoding.slices import Slicer
+from petvit.workflows.measuring import extractor_for
+
+PLANES = ("axial", "coronal", "sagittal")
+
+
+def test_the_fdg_papers_201_slices_keep_one_window():
+    volume = torch.linspace(0, 2, 91).expand(91, 109, 91)  # brighter towards the top
+    pictures = Slicer(PLANES, trim=15, stride=1, size=32, window=(0, 2))(volume)
+    assert pictures.shape == (201, 1, 32, 32)
+    torch.testing.assert_close(pictures[:61, 0, 5, 5], torch.arange(15, 76) / 90)
+    assert (pictures[61:, 0, 0] > pictures[61:, 0, -1]).all()
+
+
+@pytest.mark.parametrize(("dtype", "least"), [(torch.float32, 0.99999), (torch.bfloat16, 0.999)])
+def test_features_are_those_of_timms_pretrained_dino(trained, dtype, least):
+    recipe = load_recipe()
+    slicer = Slicer(PLANES, 15, 30, recipe.slices.size, recipe.slices.fdg_window)
+    ours = FeatureExtractor(slicer, torch.device("cpu"), dtype=dtype, **recipe.encoder.model_dump())
+    volume, _ = read_image(trained.folder / trained.scans["image"][0])
+
+    network = timm.create_model("vit_base_patch16_224.dino", pretrained=True, img_size=112).eval()
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+    with torch.no_grad():
+        tokens = network.forward_features((slicer(torch.from_numpy(volume)) - mean) / std)
+    expected = (tokens[:, 1:] @ ours.projection).mT.flatten()
+    assert torch.cosine_similarity(torch.from_numpy(ours(volume)).float(), expected, 0) > least
+
+
+def test_a_local_folder_gives_its_own_weights(backbone):
+    saved = load_file(backbone / "model.safetensors")
+    torch.testing.assert_close(load_backbone(str(backbone)).state_dict(), saved)
+
+
+def test_missing_weights_are_an_error_and_never_random(backbone, tmp_path):
+    shutil.copy(backbone / "config.json", tmp_path)
+    with pytest.raises(PetvitError, match=r"has no model\.safetensors"):
+        load_backbone(str(tmp_path))
+    partial = load_file(backbone / "model.safetensors")
+    del partial["blocks.1.mlp.fc1.weight"]
+    save_file(partial, tmp_path / "model.safetensors")
+    with pytest.raises(PetvitError, match="cannot load the weights"):
+        load_backbone(str(tmp_path))
+    with pytest.raises(PetvitError, match=r"nearest is vit_base_patch16_224\.dino"):
+        load_backbone("vit_base_patch16_224.dyno")
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [
+        ({}, 26 * 49 * 64),
+        ({"encoder.pooling": "class"}, 26 * 96),
+        ({"encoder.grid": 2, "encoder.channels": 0}, 26 * 4 * 96),
+    ],
+)
+def test_poolings(backbone, settings, length):
+    extractor = extractor_for(
+        load_recipe(settings=settings | {"encoder.backbone": backbone}), "fdg", "auto"
+    )
+    assert extractor(np.ones((91, 109, 91))).shape == (length,)
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99"])
+def test_an_unusable_device_is_named(name):
+    with pytest.raises(PetvitError, match=f"{name}.*--device cpu"):
+        choose_device(name)

@@ -1,0 +1,41 @@
+import pytest
+
+from petvit import PetvitError, load_recipe
+
+
+def test_a_written_recipe_reads_back_the_same(tmp_path):
+    changes = ["slices.stride=3", "slices.planes=[axial, 'coronal']", "classifier.ridge=0.5"]
+    recipe = load_recipe(settings=[*changes, "evaluate.positive=1", "preprocess.pvc=false"])
+    assert (recipe.slices.stride, recipe.slices.planes) == (3, ("axial", "coronal"))
+    assert (recipe.classifier.ridge, recipe.evaluate.positive) == (0.5, "1")
+    (tmp_path / "r.toml").write_text(recipe.to_toml())
+    assert load_recipe(tmp_path / "r.toml") == recipe
+
+
+def test_a_file_starts_from_the_defaults_and_finds_its_backbone_beside_it(tmp_path):
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "r.toml").write_text("[encoder]\nbackbone = 'weights'\n")
+    expected = load_recipe(settings={"encoder.backbone": tmp_path / "weights"})
+    assert load_recipe(tmp_path / "r.toml") == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("slices.strde=2", "nearest is slices.stride"),
+        ("evalute.folds=3", "nearest is evaluate.folds"),
+        ("evaluate.folds=1", "evaluate.folds is '1'.*greater than or equal to 2"),
+        ("classifier.primary=best", "'elm', 'knn', 'svm' or 'regional'"),
+        ("slices.fdg_window=[2, 1]", "first number must be the lower"),
+        ("preprocess.smoothing_mm=nan", "finite"),
+        ("folds", "section.key=value"),
+    ],
+)
+def test_bad_settings_are_named(setting, message):
+    with pytest.raises(PetvitError, match=message):
+        load_recipe(settings=[setting])
+
+
+def test_an_unknown_recipe_lists_the_known():
+    with pytest.raises(PetvitError, match="one of: default"):
+        load_recipe("defualt")

@@ -1,0 +1,155 @@
+import json
+import shutil
+from html.parser import HTMLParser
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import petvit
+from benchmarks.heads import moved, save
+from petvit.evaluation.metrics import METRICS
+from petvit.scans.reading import read_scan
+from petvit.storage.tables import read_table
+
+
+def test_the_files_of_a_run_agree_with_each_other(trained):
+    predictions = pd.read_csv(trained.folder / "predictions.tsv", sep="\t")
+    assert [*predictions][:7] == [
+        "subject",
+        "session",
+        "fold",
+        "label",
+        "predicted",
+        "p_CN",
+        "p_AD",
+    ]
+    assert (predictions["label"] == predictions["predicted"]).mean() > 0.9
+    metrics = json.loads((trained.folder / "metrics.json").read_text())
+    assert (metrics["positive_class"], metrics["primary"], metrics["simulated"]) == (
+        "AD",
+        "elm",
+        True,
+    )
+    assert [*metrics["classifiers"]] == ["elm", "knn", "svm", "regional"]
+    for scores in metrics["classifiers"].values():
+        for name in METRICS:
+            assert scores[name]["ci95"][0] <= scores[name]["mean"] <= scores[name]["ci95"][1]
+    by_fold = [rows for _, rows in predictions.groupby("fold")]
+    elm = metrics["classifiers"]["elm"]
+    assert elm["auc"]["folds"] == [roc_auc_score(r["label"] == "AD", r["p_AD"]) for r in by_fold]
+    assert elm["brier"]["folds"] == pytest.approx(
+        [((r["p_AD"] - (r["label"] == "AD")) ** 2).mean() for r in by_fold]
+    )
+    folds = pd.read_csv(trained.folder / "folds.tsv", sep="\t")
+    pd.testing.assert_frame_equal(folds, predictions[["subject", "session", "fold"]])
+    with np.load(trained.folder / "features.npz") as exported:
+        assert list(exported["subject"]) == list(predictions["subject"])
+        assert exported["features"].shape == (16, 26 * 49 * 64)
+
+
+def test_the_written_recipe_repeats_the_run(trained, training, quiet, tmp_path):
+    again = petvit.run(training, tmp_path, recipe=trained.folder / "recipe.toml", **quiet)
+    for name in ("predictions.tsv", "metrics.json", "recipe.toml"):
+        assert (again.folder / name).read_text() == (trained.folder / name).read_text()
+
+
+def test_random_labels_per_person_give_chance_on_real_features(everyone, small, tmp_path):
+    subjects, accuracies = everyone["subject"].unique(), []
+    for seed in range(6):
+        labels = np.random.default_rng(seed).permutation(["CN", "AD"] * 8)
+        shuffled = everyone.assign(
+            label=everyone["subject"].map(dict(zip(subjects, labels, strict=True)))
+        )
+        result = petvit.run(shuffled, tmp_path, **small)
+        assert (result.predictions.groupby("subject")["fold"].nunique() == 1).all()
+        accuracies.append([scores["accuracy"].mean for scores in result.scores.values()])
+    assert np.mean(accuracies, axis=0) == pytest.approx([0.5] * 4, abs=0.15)
+
+
+def test_a_copy_under_another_name_is_refused_before_any_work(training, small, tmp_path):
+    training.loc[3, "pet"] = str(shutil.copy(training["pet"][0], tmp_path / "copy.nii.gz"))
+    with pytest.raises(petvit.LeakageError, match=r"sub-001 .* and sub-004"):
+        petvit.run(training, tmp_path / "out", **small)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_turned_and_resampled_copy_is_refused_too(training, small, tmp_path):
+    copy = moved(read_scan(nib.load(training["pet"][0])), np.random.default_rng(0))
+    training.loc[3, "pet"] = str(save(copy, tmp_path / "copy.nii.gz"))
+    with pytest.raises(petvit.LeakageError, match=r"sub-001 .* and sub-004"):
+        petvit.run(training, tmp_path / "out", **small)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        ("tracer", ["fdg"] * 15 + ["fbb"], "(?s)mix.*fbb: 1 of the scans, first 002_S_0295"),
+        ("label", ["CN"] * 12 + ["AD"] * 4, "AD has 4"),
+        ("label", ["CN"] * 16, "two classes"),
+        ("label", ["x", "y"] * 8, "--positive"),
+    ],
+)
+def test_unusable_cohorts_are_refused_before_any_work(
+    training, small, tmp_path, column, values, message
+):
+    with pytest.raises(petvit.PetvitError, match=message):
+        petvit.run(training.assign(**{column: values}), tmp_path / "out", **small)
+    assert not (tmp_path / "out").exists()
+
+
+def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
+    (tmp_path / "bad.nii.gz").write_text("<html>")
+    training.loc[0, "pet"] = str(tmp_path / "bad.nii.gz")
+    result = petvit.run(training, tmp_path / "out", **small)
+    assert list(result.failed["subject"]) == ["sub-001"]
+    assert list(result.predictions["subject"]) == list(training["subject"][1:])
+    for text in (str(result), result.report.read_text()):
+        assert "the file is damaged" in text
+
+    before = (result.folder / "predictions.tsv").read_text()
+    with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 4"):
+        petvit.run(training[:10], tmp_path / "out", **small)
+    assert (result.folder / "predictions.tsv").read_text() == before
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
+    labels = ["<i>well</i>", "=1+1", "$\\ill$ [red]"]
+    subjects = [
+        '"><script>x</script>',
+        "../../up",
+        "a_b",
+        "a.b",
+        "AB",
+        "患者",
+        *training["subject"][6:],
+    ]
+    table = training.assign(subject=subjects, label=(labels * 6)[:16])
+    result = petvit.run(table, tmp_path / "out", positive=labels[2], **small)
+    page = Page(result.report)
+    assert not page.tags & {"script", "i"}
+    assert all(text in page.text for text in [*labels, *subjects, "Simulated data"])
+    assert len(page.sources) == 16 + 3
+    assert all(source.startswith("data:") for source in page.sources)
+    written = read_table(result.folder / "predictions.tsv", ["subject"])
+    assert (list(written["subject"]), set(written["positive_class"])) == (subjects, {labels[2]})
+    assert "\t=" not in (result.folder / "predictions.tsv").read_text()
+    assert len({name.casefold() for name in result.scans["image"]}) == 16
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert petvit.load_model(result.folder).threshold is None
