@@ -56,13 +56,13 @@ def real_pet(model, name, folder):
     print(
         table.filter(
             ["subject", "status", "fit", "cortical_suvr", "centiloid", "p_AD", "regions_change"]
-        ).round(3)
+        ).round(3).to_string()
     )
 
 
 def main(folder, choices):
     table = {}
-    for label_by, seeds in (("session", (1, 2, 3)), ("head", (4,))):
+    for label_by, seeds in (("session", (1, 2, 3, 6, 7, 8)), ("head", (4,))):
         table |= {
             f"labels by {label_by}, seed {s}": aucs(folder, s, label_by=label_by) for s in seeds
         }

@@ -9,7 +9,7 @@ from petvit import ELMClassifier
 from petvit.classifiers.elm import hidden_outputs
 
 
-@parametrize_with_checks([ELMClassifier(), ELMClassifier(nodes=30, layers=3, ridge=0)])
+@parametrize_with_checks([ELMClassifier(), ELMClassifier(nodes=300, layers=3, ridge=0)])
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

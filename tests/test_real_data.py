@@ -75,4 +75,5 @@ def test_real_florbetaben_of_normal_people_is_negative_in_any_pose(data, tmp_pat
     result = petvit.preprocess(scans, tmp_path / "out", tracer="fbb", progress=False)
     as_it_is, moved = result.scans["centiloid"]
     assert as_it_is < 30
+    np.testing.assert_allclose(*result.regional_means.iloc[:, 2:].to_numpy(), rtol=0.03)
     assert moved == pytest.approx(as_it_is, abs=3)

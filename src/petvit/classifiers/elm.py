@@ -25,7 +25,7 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
     layers : the number of hidden layers.
     ridge : the penalty on the read-out. 0 gives the Moore-Penrose pseudoinverse. "auto" takes the
         penalty with the least error when each group of training samples is left out in turn.
-    class_weight : "balanced" gives each class the same total weight; or None, or a weight by class.
+    balanced : whether each class gets the same total weight.
     random_state : seeds the hidden layers.
     """
 
@@ -33,7 +33,7 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
         "nodes": [Interval(Integral, 1, None, closed="left")],
         "layers": [Interval(Integral, 1, None, closed="left")],
         "ridge": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "balanced": ["boolean"],
         "random_state": ["random_state"],
     }
 
@@ -42,13 +42,13 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
         nodes: int = 2000,
         layers: int = 2,
         ridge: float | Literal["auto"] = "auto",
-        class_weight: Literal["balanced"] | dict[Any, float] | None = "balanced",
+        balanced: bool = True,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.nodes = nodes
         self.layers = layers
         self.ridge = ridge
-        self.class_weight = class_weight
+        self.balanced = balanced
         self.random_state = random_state
 
     @_fit_context(prefer_skip_nested_validation=True)
@@ -61,7 +61,7 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise ValueError("ELMClassifier needs two classes or more, but y holds one class")
         self._draw_layers(X)
-        root = np.sqrt(compute_sample_weight(self.class_weight, y))[:, None]
+        root = np.sqrt(compute_sample_weight("balanced" if self.balanced else None, y))[:, None]
         hidden = hidden_outputs(X, self.weights_, self.biases_) * root
         targets = (2 * np.eye(len(self.classes_))[numbers] - 1) * root
         if self.ridge == "auto":

@@ -17,12 +17,15 @@ def mark_padding(scan: Scan, bright: float) -> Scan:
     voxels = np.nan_to_num(scan.voxels)
     empty = voxels == 0
     rim = _beside(empty) & ~empty
-    sharp = voxels[rim] > 0.25 * bright
-    if sharp.sum() * scan.grid.spacing.prod() ** (2 / 3) < 1000 or sharp.mean() > 0.5:  # mm²
+    sharp_mm2 = (voxels[rim] > 0.25 * bright).sum() * scan.grid.spacing.prod() ** (2 / 3)
+    if sharp_mm2 < 1000:
+        return Scan(voxels, scan.affine)
+    near_bright = ndimage.maximum_filter(voxels, 3) > 0.25 * bright
+    if near_bright[rim].mean() > 0.5:
         return Scan(voxels, scan.affine)
     parts, _ = ndimage.label(np.pad(empty, 1, constant_values=True))
     outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole is a finding
-    padding = outside & (_nearest(ndimage.maximum_filter(voxels, 3), empty) > 0.25 * bright)
+    padding = outside & _nearest(near_bright, empty)
     # The voxels next to it go too: resampling has usually mixed them with the padding.
     return Scan(np.where(padding | _beside(padding), np.nan, voxels), scan.affine)
 
