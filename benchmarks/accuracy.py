@@ -22,6 +22,7 @@ CHOICES = {
     "class tokens": ["encoder.pooling=class"],
     "patches averaged per slice": ["encoder.grid=1", "encoder.channels=0"],
     "patches 4x4": ["encoder.grid=4"],
+    "tokens not weighted": ["classifier.weigh_tokens=false"],
     "300 nodes, pseudoinverse": ["classifier.nodes=300", "classifier.ridge=0"],
 }
 
@@ -56,7 +57,9 @@ def real_pet(model, name, folder):
     print(
         table.filter(
             ["subject", "status", "fit", "cortical_suvr", "centiloid", "p_AD", "regions_change"]
-        ).round(3).to_string()
+        )
+        .round(3)
+        .to_string()
     )
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.feature_selection import f_classif
 
 from petvit import LeakageError, load_recipe
 from petvit.classifiers.fitting import CLASSIFIERS, Measurements, fit_classifiers
@@ -15,7 +16,7 @@ SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
 def measured(rng, truth, separation, width=20):
     values = rng.normal(size=(len(truth), width))
     values[np.arange(len(truth)), truth] += separation
-    return Measurements(values, values[:, :20])
+    return Measurements(values.reshape(len(truth), -1, 4), values[:, :20].copy())
 
 
 def validate(scans, truth, people, folds=None):
@@ -30,7 +31,7 @@ def test_labels_drawn_at_random_per_person_give_chance():
         rng = np.random.default_rng(seed)
         truth = rng.permutation(np.arange(40) % 2)[people]
         values = rng.normal(size=(40, 60))[people] + 0.1 * rng.normal(size=(160, 60))
-        scans = Measurements(values, values)
+        scans = Measurements(values.reshape(160, 15, 4), values)
         honest.append(
             [(o.predicted == truth).mean() for o in validate(scans, truth, people).values()]
         )
@@ -94,6 +95,17 @@ def test_components_match_scikit_learn_and_inner_splits_learn_from_their_own_row
         expected = PCA(8, svd_solver="full").fit(values[rows]).transform(values)
         expected /= np.sqrt(expected[rows].var(axis=0).sum())
         np.testing.assert_allclose(abs(result), abs(expected), atol=1e-3)
+
+
+def test_tokens_are_weighted_by_their_correlation_ratio_in_the_training_rows_alone():
+    truth, train = np.arange(30) % 3, np.arange(30) < 20
+    values = np.random.default_rng(0).normal(size=(30, 50, 1)) + truth[:, None, None]
+    f, _ = f_classif(values[train, :, 0], truth[train])
+    weighted = values * np.sqrt(2 * f / (2 * f + 17))[:, None]
+    expected = PrincipalComponents(weighted[train], 8).projection(weighted)
+    inner = PrincipalComponents(values, 8, np.where(train, truth, 0)).split(train)
+    outer = PrincipalComponents(values[train], 8, truth[train]).projection(values)
+    np.testing.assert_allclose([inner, outer], [expected] * 2, atol=1e-3)
 
 
 def test_an_elms_statistics_give_its_read_out_without_the_scans():

@@ -83,7 +83,7 @@ def test_a_data_frame_may_hold_images():
 
 @pytest.mark.parametrize(
     ("text", "tracer"),
-    [("18F-FDG", "fdg"), ("AV-45", "fbp"), ("Florbetaben F18", "fbb"), ("[11C]PiB", "pib")],
+    [("¹⁸F-FDG", "fdg"), ("AV-45", "fbp"), ("Florbetaben F18", "fbb"), ("[11C]PiB", "pib")],
 )
 def test_tracer_spellings(text, tracer):
     assert tracer_named(text) == tracer

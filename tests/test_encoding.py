@@ -36,8 +36,10 @@ def test_features_are_those_of_timms_pretrained_dino(trained, dtype, least):
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     with torch.no_grad():
         tokens = network.forward_features((slicer(torch.from_numpy(volume)) - mean) / std)
-    expected = (tokens[:, 1:] @ ours.projection).mT.flatten()
-    assert torch.cosine_similarity(torch.from_numpy(ours(volume)).float(), expected, 0) > least
+    expected = (tokens[:, 1:] @ ours.projection).flatten()
+    assert (
+        torch.cosine_similarity(torch.from_numpy(ours(volume).ravel()).float(), expected, 0) > least
+    )
 
 
 def test_a_local_folder_gives_its_own_weights(backbone):
@@ -59,18 +61,18 @@ def test_missing_weights_are_an_error_and_never_random(backbone, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "length"),
+    ("settings", "shape"),
     [
-        ({}, 26 * 49 * 64),
-        ({"encoder.pooling": "class"}, 26 * 96),
-        ({"encoder.grid": 2, "encoder.channels": 0}, 26 * 4 * 96),
+        ({}, (26 * 49, 64)),
+        ({"encoder.pooling": "class"}, (26, 96)),
+        ({"encoder.grid": 2, "encoder.channels": 0}, (26 * 4, 96)),
     ],
 )
-def test_poolings(backbone, settings, length):
+def test_poolings(backbone, settings, shape):
     extractor = extractor_for(
         load_recipe(settings=settings | {"encoder.backbone": backbone}), "fdg", "auto"
     )
-    assert extractor(np.ones((91, 109, 91))).shape == (length,)
+    assert extractor(np.ones((91, 109, 91))).shape == shape
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])

@@ -47,7 +47,7 @@ def test_the_files_of_a_run_agree_with_each_other(trained):
     pd.testing.assert_frame_equal(folds, predictions[["subject", "session", "fold"]])
     with np.load(trained.folder / "features.npz") as exported:
         assert list(exported["subject"]) == list(predictions["subject"])
-        assert exported["features"].shape == (16, 26 * 49 * 64)
+        assert exported["features"].shape == (16, 26 * 49, 64)
 
 
 def test_the_written_recipe_repeats_the_run(trained, training, quiet, tmp_path):
@@ -102,15 +102,16 @@ def test_unusable_cohorts_are_refused_before_any_work(
 
 def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
     (tmp_path / "bad.nii.gz").write_text("<html>")
-    training.loc[0, "pet"] = str(tmp_path / "bad.nii.gz")
+    training.loc[:2, "pet"] = [str(tmp_path / "bad.nii.gz")] * 2 + [str(tmp_path)]
     result = petvit.run(training, tmp_path / "out", **small)
-    assert list(result.failed["subject"]) == ["sub-001"]
-    assert list(result.predictions["subject"]) == list(training["subject"][1:])
+    assert list(result.failed["subject"]) == ["sub-001", "sub-002", "sub-003"]
+    assert list(result.predictions["subject"]) == list(training["subject"][3:])
     for text in (str(result), result.report.read_text()):
         assert "the file is damaged" in text
+        assert "the scan is a folder" in text
 
     before = (result.folder / "predictions.tsv").read_text()
-    with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 4"):
+    with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 3"):
         petvit.run(training[:10], tmp_path / "out", **small)
     assert (result.folder / "predictions.tsv").read_text() == before
 

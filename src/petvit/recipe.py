@@ -53,6 +53,7 @@ class Encoder(_Section):
 
 class Classifier(_Section):
     primary: Literal["elm", "knn", "svm", "regional"]
+    weigh_tokens: bool
     components: int = Field(ge=1)
     nodes: int = Field(ge=10, le=20_000)
     layers: int = Field(ge=1, le=10)

@@ -22,7 +22,7 @@ _Fit = Callable[[np.ndarray, np.ndarray], Scorer]
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """A row per scan: the network's features, and the atlas regions' mean uptake."""
+    """A row per scan: the network's features (tokens, channels), and the atlas regions' mean uptake."""
 
     features: np.ndarray
     regional: np.ndarray
@@ -75,7 +75,9 @@ def fit_classifiers(
         scaling = (
             Standardisation(scans.regional)
             if regional
-            else PrincipalComponents(scans.features, settings.components)
+            else PrincipalComponents(
+                scans.features, settings.components, truth if settings.weigh_tokens else None
+            )
         )
         return scaling.projection, [scaling.split(train) for train in trains]
 

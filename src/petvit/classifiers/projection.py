@@ -17,7 +17,7 @@ class Projection:
     axes: np.ndarray  # (features, outputs)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return ((inputs - self.mean) @ self.axes).astype(np.float64)
+        return ((inputs.reshape(len(inputs), -1) - self.mean) @ self.axes).astype(np.float64)
 
 
 class Standardisation:
@@ -34,32 +34,45 @@ class Standardisation:
 
 
 class PrincipalComponents:
-    """The leading components, not whitened, with a total variance of one.
+    """The leading components of inputs (scans, tokens, channels), with a total variance of one.
 
-    There are far more features than scans, so everything comes from the scans' Gram matrix.
+    Given the scans' classes, each token is first weighted by how well it separates them. There are
+    far more features than scans, so the components come from the scans' Gram matrix.
     """
 
-    def __init__(self, inputs: np.ndarray, most: int) -> None:
-        centred = inputs.astype(np.float32)
-        mean = centred.mean(axis=0)
-        centred -= mean
-        self._gram, self._most = (centred @ centred.T).astype(np.float64), most
-        self.projection = Projection(
-            mean, centred.T @ self._loadings(self._gram).astype(np.float32)
-        )
+    def __init__(self, inputs: np.ndarray, most: int, truth: np.ndarray | None = None) -> None:
+        self._inputs = inputs.astype(np.float32).reshape(len(inputs), -1, inputs.shape[-1])
+        self._most, self._truth = most, truth
+        mean, weights, scaled = self._scale(np.ones(len(inputs), bool))
+        axes = scaled.T @ self._loadings(scaled @ scaled.T)
+        self.projection = Projection(mean.ravel(), axes * weights.repeat(mean.shape[1])[:, None])
 
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, on the components of the rows in the mask `train`."""
-        products = self._gram[:, train]
-        products = products - products[train].mean(axis=0)
-        products -= products.mean(axis=1, keepdims=True)
-        return products @ self._loadings(products[train])
+        _, _, scaled = self._scale(train)
+        products = (scaled @ scaled.T)[:, train]
+        return (products @ self._loadings(products[train])).astype(np.float64)
+
+    def _scale(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The training rows' mean and token weights, and all scans centred and weighted by them."""
+        share = train.astype(np.float32)
+        mean = np.tensordot(share / share.sum(), self._inputs, 1)
+        centred, weights = self._inputs - mean, np.ones(len(mean), np.float32)
+        if self._truth is not None:
+            members = np.equal.outer(np.unique(self._truth[train]), self._truth) * share
+            sums = np.tensordot(members / np.sqrt(members.sum(axis=1, keepdims=True)), centred, 1)
+            total = share @ np.einsum("stc,stc->st", centred, centred)
+            weights = np.sqrt((sums**2).sum(axis=(0, 2)) / (total + 1e-12))  # the correlation ratio
+            centred *= weights[:, None]
+        return mean, weights, centred.reshape(len(centred), -1)
 
     def _loadings(self, gram: np.ndarray) -> np.ndarray:
         """Each component as a sum of the centred scans."""
         count = len(gram)
-        values, vectors = linalg.eigh(gram, subset_by_index=(max(count - self._most, 1), count - 1))
+        values, vectors = linalg.eigh(
+            gram.astype(float), subset_by_index=(max(count - self._most, 1), count - 1)
+        )
         values = np.maximum(values, max(1e-6 * values.max(), 1e-12))
         # An eigenvector's sign is arbitrary; fixing it gives the ELM the same inputs anywhere.
         vectors *= np.sign(vectors[abs(vectors).argmax(axis=0), range(len(values))])
-        return (vectors / np.sqrt(values * values.sum() / count))[:, ::-1]
+        return (vectors / np.sqrt(values * values.sum() / count))[:, ::-1].astype(np.float32)

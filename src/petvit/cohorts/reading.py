@@ -135,9 +135,10 @@ def _entry(
     if not tracers and not fallback_tracer:
         raise PetvitError("no tracer is given; add a tracer column or give --tracer")
 
-    smoothed = re.fullmatch(r"(\d\d?(?:[.,]\d*)?)\s*(?:mm)?", cell("smoothed_mm") or "0")
-    if not smoothed:
-        raise PetvitError(f"smoothed_mm is {cell('smoothed_mm')!r}; give millimetres, such as 8")
+    millimetres = (cell("smoothed_mm") or "0").replace(",", ".").removesuffix("mm").strip()
+    smoothed = pd.to_numeric(millimetres, errors="coerce")
+    if not 0 <= smoothed <= 30:
+        raise PetvitError(f"smoothed_mm is {cell('smoothed_mm')!r}; give 0 to 30 millimetres")
     space = cell("space").casefold() or "native"
     if not re.fullmatch(r"native|mni|mni152\w*", space):
         raise PetvitError(f"space is {cell('space')!r}; give native or MNI")
@@ -147,7 +148,7 @@ def _entry(
         pet=pet,
         tracer=next(iter(tracers.values()), fallback_tracer),
         label=label,
-        smoothed_mm=float(smoothed[1].replace(",", ".")),
+        smoothed_mm=float(smoothed),
         in_mni=space != "native",
         simulated=cell("simulated").casefold() in ("true", "yes", "1"),
     )

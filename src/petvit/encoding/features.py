@@ -1,4 +1,4 @@
-"""One feature vector per volume."""
+"""The features of a volume."""
 
 import numpy as np
 import torch
@@ -58,8 +58,9 @@ class FeatureExtractor:
         return [self.weights, vars(self.slicer), self.pooling, self.grid, width, str(self.dtype)]
 
     def __call__(self, volume: np.ndarray) -> np.ndarray:
+        """(tokens, channels) in float16: slice after slice, and row after row within each."""
         pictures = self.slicer(torch.as_tensor(volume, dtype=torch.float32, device=self.device))
-        return self.pool(self.tokens(pictures)).flatten().half().cpu().numpy()
+        return self.pool(self.tokens(pictures)).flatten(0, -2).half().cpu().numpy()
 
     @torch.inference_mode()
     def tokens(self, pictures: torch.Tensor) -> torch.Tensor:
@@ -69,13 +70,12 @@ class FeatureExtractor:
         return torch.cat([self.network.forward_features(part) for part in inputs.split(batch)])
 
     def pool(self, tokens: torch.Tensor) -> torch.Tensor:
-        """(slices, width) for class tokens, or (slices, channels, grid, grid) for patches."""
+        """(slices, width) for class tokens, or (slices, grid, grid, channels) for patches."""
         if self.pooling == "class":
             return tokens[:, 0]
         patches = (tokens[:, -(self.side**2) :] @ self.projection).mT
-        return torch.nn.functional.adaptive_avg_pool2d(
-            patches.unflatten(2, (self.side, -1)), self.grid
-        )
+        maps = patches.unflatten(2, (self.side, -1))
+        return torch.nn.functional.adaptive_avg_pool2d(maps, self.grid).movedim(1, -1)
 
 
 def _projection(width: int, channels: int) -> torch.Tensor:

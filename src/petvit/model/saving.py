@@ -15,10 +15,11 @@ from petvit.classifiers.calibration import Calibration
 from petvit.classifiers.fitting import Classifier
 from petvit.classifiers.projection import Projection
 from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer, Statistics
-from petvit.encoding import backbone
+from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
 from petvit.model.model import Model
 from petvit.model.roster import Roster
+from petvit.preprocessing import pipeline
 from petvit.recipe import recipe_from
 from petvit.storage.files import replacing, write_json
 
@@ -59,6 +60,8 @@ def save_model(model: Model, folder: Path) -> None:
         description = {
             "format_version": FORMAT,
             "petvit_version": version("petvit"),
+            "preprocessing_version": pipeline.VERSION,
+            "features_version": features.VERSION,
             "tracer": model.tracer,
             "classes": model.classes,
             "positive_class": model.positive,

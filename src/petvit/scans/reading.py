@@ -41,9 +41,19 @@ def read_scan(source: Source) -> Scan:
     return Scan(voxels, affine)
 
 
+def is_readable(source: Source) -> bool:
+    try:
+        read_scan(source)
+    except ScanError:
+        return False
+    return True
+
+
 def digest(source: Source) -> str:
     """A hash of a file's bytes, or of an image in memory."""
     if isinstance(source, Path):
+        if not source.is_file():
+            return hashlib.sha256(bytes(source)).hexdigest()
         with source.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     content = hashlib.sha256(np.asarray(source.affine).tobytes() + bytes(source.header.binaryblock))  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """The tracers that petvit models, and their usual spellings."""
 
 import re
+import unicodedata
 
 from petvit.errors import PetvitError
 
@@ -16,7 +17,7 @@ _TRACER_OF = {name: tracer for tracer, names in _SPELLINGS.items() for name in (
 
 def tracer_named(text: str) -> str:
     """The short name for any usual spelling, such as `[18F]AV-45` or `Florbetaben F18`."""
-    letters = re.sub(r"[^a-z0-9]", "", text.casefold())
+    letters = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKC", text).casefold())
     name = re.sub(r"^(18f|f18|11c|c11)|(18f|f18|11c|c11)$", "", letters)
     if name not in _TRACER_OF:
         raise PetvitError(f"unknown tracer {text!r}; use one of {', '.join(_SPELLINGS)}")

@@ -53,7 +53,8 @@ def _escape(cell: Any) -> Any:
 
 
 def _text(cell: Any) -> str:
-    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    text = text.replace("\0", "").strip()
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 

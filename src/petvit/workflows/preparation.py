@@ -98,20 +98,20 @@ def _compute(entry: Entry, key: str, settings: Preprocess, cache: Cache) -> dict
                 scan, entry.tracer, settings, entry.smoothed_mm, entry.in_mni
             )
     except ScanError as error:
-        arrays["reason"] = str(error)
-    else:
+        # Not cached: renaming the file may mend it, and refusing it again is quick.
+        return _summary(arrays | {"reason": str(error)})
+    arrays |= {
+        "reason": result.fault or "",
+        "figures": json.dumps(result.figures),
+        "picture": _bytes(fit_picture(result.warped)),
+    }
+    if result.volume is not None:
         arrays |= {
-            "reason": result.fault or "",
-            "figures": json.dumps(result.figures),
-            "picture": _bytes(fit_picture(result.warped)),
+            "regional": aal2().means(result.volume, brain_mask()),
+            "fingerprint": fingerprint(result.warped),
+            "image": _bytes(nifti_gz(MNI.image(result.volume))),
+            "transform": _bytes(nifti_gz(result.warp.to_itk())),
         }
-        if result.volume is not None:
-            arrays |= {
-                "regional": aal2().means(result.volume, brain_mask()),
-                "fingerprint": fingerprint(result.warped),
-                "image": _bytes(nifti_gz(MNI.image(result.volume))),
-                "transform": _bytes(nifti_gz(result.warp.to_itk())),
-            }
     cache.put(key, arrays)
     return _summary(arrays)
 

@@ -20,6 +20,7 @@ from petvit.model.saving import save_model
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Evaluate, Recipe, Settings, load_recipe
 from petvit.report.pages import write_report
+from petvit.scans.reading import is_readable
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
 from petvit.workflows.derivatives import identities, protect_inputs, write_derivatives
@@ -74,8 +75,12 @@ def plan_study(cohort: Cohort, recipe: Recipe) -> Study:
     classes = order_classes((entry.label for entry in cohort), recipe.evaluate.positive)
     _folds(cohort, classes, recipe.evaluate)
     keys = cache_keys(cohort, recipe.preprocess)
-    _, content = np.unique(keys, return_inverse=True)
-    refuse_shared_scans(cohort, content[:, None] == content)
+    _, first, content, copies = np.unique_all(keys)
+    # Two failed downloads are often identical too, but they are only failed scans.
+    copied = np.array(
+        [n > 1 and is_readable(cohort[at].pet) for at, n in zip(first, copies, strict=True)]
+    )
+    refuse_shared_scans(cohort, (content[:, None] == content) & copied[content])
     return Study(cohort, keys, classes, recipe.changed({"evaluate.positive": classes[-1]}))
 
 
