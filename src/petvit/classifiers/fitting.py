@@ -22,7 +22,7 @@ _Fit = Callable[[np.ndarray, np.ndarray], Scorer]
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """A row per scan: the network's features (tokens, channels), and the atlas regions' mean uptake."""
+    """Per scan: the network's features (tokens, channels), and the regions' mean uptake."""
 
     features: np.ndarray
     regional: np.ndarray
