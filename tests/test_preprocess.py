@@ -100,12 +100,13 @@ def test_simulated_tissues_land_on_the_atlas(trained, simulated):
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
-def test_any_pose_and_unit_give_the_same_result(head, tracer):
+def test_any_pose_and_unit_give_the_same_result(head, tracer, trained):
     scan = take(head, tracer).scan
     turned = moved(Scan(scan.voxels * 1e-9, scan.affine), np.random.default_rng(0))
     first, second = (normalise(s, tracer, SETTINGS) for s in (scan, turned))
     np.testing.assert_allclose(regional(second), regional(first), rtol=0.03)
-    assert same_scan(fingerprint(first.warped)[None], fingerprint(second.warped)[None])
+    prints = (fingerprint(r.warped, r.warp)[None] for r in (first, second))
+    assert same_scan(*prints, trained.model.roster.fingerprints)
 
 
 def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head):

@@ -7,6 +7,7 @@ import pytest
 import petvit
 from benchmarks import heads
 from petvit.brain.grid import read_image
+from petvit.preprocessing.fingerprint import fingerprint, same_brain, same_scan
 from petvit.preprocessing.pipeline import normalise
 from petvit.scans.reading import read_scan
 
@@ -35,6 +36,19 @@ def test_hard_scans_fit_and_the_cut_off_cerebellum_is_refused(data, tmp_path):
     for row in result.scans.drop(result.failed.index).itertuples():
         truth = read_image(data / "hard-scans" / table["true_labels"][row.Index])
         assert mean_dice(truth, heads.positions_by_itk(tmp_path / row.transform)) >= 0.67
+
+
+def test_a_later_amyloid_scan_is_known_by_its_anatomy(data):
+    rng, settings = np.random.default_rng(0), petvit.load_recipe().preprocess
+
+    def taken(name, load):
+        result = normalise(heads.scan_head(name, rng, "fbb", load)[0], "fbb", settings)
+        return fingerprint(result.warped, result.warp)
+
+    loads = dict(zip(heads.head_names(), np.linspace(0, 1, 10), strict=False))
+    first, later = (np.array([taken(n, x + rise) for n, x in loads.items()]) for rise in (0, 0.15))
+    np.testing.assert_array_equal(same_brain(later, first), np.eye(10))
+    assert not same_scan(later, first, first).any()
 
 
 def test_a_t1_and_a_ct_are_not_taken_for_fdg(data, tmp_path):

@@ -40,7 +40,7 @@ class Model:
     def decision_rule(self) -> str:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
         if self.threshold is None:
-            rule = "each class's prevalence; the class whose probability is most times that wins"
+            rule = "the class with the highest ratio of probability to prevalence is predicted"
         else:
             rule = (
                 f"{self.positive} is predicted when its probability is above {self.threshold:.3f}"

@@ -40,7 +40,7 @@ class Roster:
         signs = {
             "same name and anatomy": named & same_brain(fingerprints, self.fingerprints),
             "same ADNI identifier": named & adni,
-            "same scan": same_scan(fingerprints, self.fingerprints),
+            "same scan": same_scan(fingerprints, self.fingerprints, self.fingerprints),
         }
         known = {
             cohort[row].person: reason

@@ -1,8 +1,13 @@
-"""A fingerprint that recognises a scan however it was renamed, turned or saved again.
+"""A fingerprint that recognises a scan, and a brain, however it was renamed, turned or saved again.
 
-It records whether each of 8,192 fixed cortical voxels is brighter than its surroundings. That
-detail comes from the scan's noise and from the folds of one person's cortex. It holds no uptake
-value, and nothing from outside the brain.
+It has two parts, and neither holds an uptake value or anything of the face:
+
+- grain: whether each of 8,192 cortical voxels is brighter than its surroundings, which comes from
+  the scan's noise and the person's folds;
+- shape: how the warp stretches the template, every 18 mm. This also tells people apart on amyloid
+  PET, where the folds barely show.
+
+Saved models depend on every detail here: a change is a change of the model format.
 """
 
 from functools import cache
@@ -12,42 +17,60 @@ from scipy import ndimage
 
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
+from petvit.preprocessing.registration.warp import Warp
 
-BITS = 8192
+_BITS = 8192
 
 
-def fingerprint(warped: np.ndarray) -> np.ndarray:
-    """Packed bits, from an unsmoothed scan on the MNI grid."""
+def fingerprint(warped: np.ndarray, warp: Warp) -> np.ndarray:
+    """Bytes, from an unsmoothed scan on the MNI grid and the warp that put it there."""
     detail = (MNI.smooth(warped, 3) - MNI.smooth(warped, 6)).ravel()[_voxels()]
-    return np.packbits(detail > np.median(detail))
+    slopes = warp.slopes()[::3, ::3, ::3][tissues().brain[::9, ::9, ::9]]
+    strain = (slopes.mT @ slopes)[:, *np.triu_indices(3)]  # the same in any pose
+    shape = np.rint(128 + 200 * (strain - strain.mean(axis=0))).clip(0, 255).astype(np.uint8)
+    return np.r_[np.packbits(detail > np.median(detail)), shape.ravel()]
 
 
-def same_scan(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.ndarray:
     """For each pair of fingerprints (rows), whether both come from one acquisition.
 
-    A resampled copy correlates above 0.9, and different people below 0.7 even when very smooth.
+    Very smooth scans all have a similar grain, so a pair must also be alike in how it differs
+    from the `cohort`.
     """
-    return _signs(these) @ _signs(those).T / BITS > 0.82
+    first, second = _grain(these), _grain(those)
+    plain = _cosines(first, second, 0)
+    return (plain > 0.985) | (
+        (plain > 0.82) & (_cosines(first, second, _grain(cohort).mean(axis=0)) > 0.45)
+    )
 
 
 def same_brain(these: np.ndarray, cohort: np.ndarray) -> np.ndarray:
-    """For each pair, whether they share a cortex, once what the whole `cohort` shares is removed.
+    """For each pair, whether grain or shape is more alike than that of different people.
 
-    Two sessions of one person correlate above 0.15, and different people below 0.05.
+    In simulation, different people reach 0.08 in grain and 0.5 in shape.
     """
-    common = _signs(cohort).mean(axis=0)
-    first, second = _signs(these) - common, _signs(cohort) - common
+    grain, shape = (
+        _cosines(part(these), part(cohort), part(cohort).mean(axis=0)) for part in (_grain, _shape)
+    )
+    return (grain > 0.1) | (shape > 0.55)
+
+
+def _grain(fingerprints: np.ndarray) -> np.ndarray:
+    return 2 * np.unpackbits(fingerprints[:, : _BITS // 8], axis=1).astype(np.float32) - 1
+
+
+def _shape(fingerprints: np.ndarray) -> np.ndarray:
+    return fingerprints[:, _BITS // 8 :].astype(np.float32)
+
+
+def _cosines(first: np.ndarray, second: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
+    first, second = first - centre, second - centre
     lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
-    return first @ second.T > 0.09 * lengths
-
-
-def _signs(fingerprints: np.ndarray) -> np.ndarray:
-    return 2 * np.unpackbits(fingerprints, axis=1).astype(np.float32) - 1
+    return first @ second.T / (lengths + 1e-9)
 
 
 @cache
 def _voxels() -> np.ndarray:
-    """Saved models depend on these: changing them changes the model format."""
     t = tissues()
     cortex = np.flatnonzero(ndimage.binary_erosion(t.brain, iterations=2) & (t.cortex > 0.3))
-    return cortex[np.linspace(0, len(cortex) - 1, BITS).astype(int)]
+    return cortex[np.linspace(0, len(cortex) - 1, _BITS).astype(int)]

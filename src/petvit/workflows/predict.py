@@ -136,7 +136,8 @@ def _external_test(
     if not rows:
         return {}
     tested, probabilities = [cohort[row] for row in rows], probabilities[rows]
-    refuse_shared_scans(tested, same_scan(fingerprints[rows], fingerprints[rows]))
+    fingerprints = fingerprints[rows]
+    refuse_shared_scans(tested, same_scan(fingerprints, fingerprints, model.roster.fingerprints))
     truth, predicted = class_numbers(tested, model.classes), model.classifier.decide(probabilities)
     outcomes = Outcomes(truth, predicted, probabilities, people_of(tested), np.zeros_like(truth))
     return {model.classifier.name: score(outcomes, model.recipe.evaluate.seed)}

@@ -108,7 +108,7 @@ def _compute(entry: Entry, key: str, settings: Preprocess, cache: Cache) -> dict
     if result.volume is not None:
         arrays |= {
             "regional": aal2().means(result.volume, brain_mask()),
-            "fingerprint": fingerprint(result.warped),
+            "fingerprint": fingerprint(result.warped, result.warp),
             "image": _bytes(nifti_gz(MNI.image(result.volume))),
             "transform": _bytes(nifti_gz(result.warp.to_itk())),
         }

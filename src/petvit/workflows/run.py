@@ -94,7 +94,7 @@ def run_study(
     cohort = [scan.entry for scan in passed]
     folds = _folds_after_failures(prepared, classes, recipe.evaluate)
     fingerprints = np.array([scan.fingerprint for scan in passed])
-    refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints))
+    refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, fingerprints))
     measured = measure(passed, extractor, space)
 
     seed, truth = recipe.evaluate.seed, class_numbers(cohort, classes)

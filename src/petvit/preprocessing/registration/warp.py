@@ -38,10 +38,14 @@ class Warp:
         )
         return values.masked_fill(~seen, np.nan).numpy()
 
+    def slopes(self) -> np.ndarray:
+        """At each knot, the 3x3 derivative of the scan's millimetres by MNI millimetres."""
+        by_index = np.stack(np.gradient(self.knots, axis=(0, 1, 2)), axis=-1)
+        return by_index @ np.linalg.inv(KNOTS.affine[:3, :3])
+
     def jacobians(self) -> np.ndarray:
         """The scan's volume per unit of MNI volume, at each knot. Negative means mirrored."""
-        by_index = np.stack(np.gradient(self.knots, axis=(0, 1, 2)), axis=-1)
-        return np.linalg.det(by_index) / np.linalg.det(KNOTS.affine)
+        return np.linalg.det(self.slopes())
 
     def to_itk(self) -> nib.Nifti1Image:
         """A displacement field as ANTs and SimpleITK read it: five axes, vectors in LPS."""
