@@ -112,16 +112,17 @@ def _candidates(
         counts = sorted({min(k, len(truth) // 3) for k in (5, 15, 45)})
         return [partial(Neighbours, count=np.array([k])) for k in counts]
     if name == "svm":
-        linear = [LinearSVC(C=c, class_weight="balanced", dual=False) for c in (0.1, 1, 10)]
-    else:
-        linear = [
-            LogisticRegression(C=c, class_weight="balanced", max_iter=2000) for c in (0.01, 0.1, 1)
-        ]
-    return [partial(_fit_linear, estimator) for estimator in linear]
+        svm = LinearSVC(class_weight="balanced", dual=False)
+        return [partial(_fit_linear, svm, c) for c in (0.1, 1.0, 10.0)]
+    logistic = LogisticRegression(class_weight="balanced", max_iter=2000)
+    return [partial(_fit_linear, logistic, c) for c in (0.01, 0.1, 1.0)]
 
 
-def _fit_linear(estimator: LinearSVC | LogisticRegression, X: np.ndarray, y: np.ndarray) -> Linear:
-    return Linear.of(estimator.fit(X, y))
+def _fit_linear(
+    estimator: LinearSVC | LogisticRegression, c: float, X: np.ndarray, y: np.ndarray
+) -> Linear:
+    """Weighing every sample by C sets the same penalty as the parameter, whose name varies."""
+    return Linear.of(estimator.fit(X, y, sample_weight=np.full(len(y), c)))
 
 
 def _held_out(
