@@ -64,7 +64,7 @@ def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
     """Raise if any pair of scans that `same` (scans, scans) marks stands under two people."""
     pairs = [
         f"{cohort[first].name} and {cohort[second].name}"
-        for first, second in np.argwhere(np.triu(same))
+        for first, second in np.argwhere(np.triu(same)).tolist()
         if cohort[first].person != cohort[second].person
     ]
     if pairs:

@@ -77,9 +77,8 @@ def plan_study(cohort: Cohort, recipe: Recipe) -> Study:
     keys = cache_keys(cohort, recipe.preprocess)
     _, first, content, copies = np.unique_all(keys)
     # Two failed downloads are often identical too, but they are only failed scans.
-    copied = np.array(
-        [n > 1 and is_readable(cohort[at].pet) for at, n in zip(first, copies, strict=True)]
-    )
+    files = zip(first.tolist(), copies.tolist(), strict=True)
+    copied = np.array([n > 1 and is_readable(cohort[at].pet) for at, n in files])
     refuse_shared_scans(cohort, (content[:, None] == content) & copied[content])
     return Study(cohort, keys, classes, recipe.changed({"evaluate.positive": classes[-1]}))
 
