@@ -1,5 +1,6 @@
 """Spread per-scan work over processes."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
@@ -26,6 +27,9 @@ def each(
 ) -> Iterator[_Result]:
     """The result of each call, in order. Every worker has one thread."""
     workers = max(1, min(jobs, len(calls) // _WORTH_A_WORKER))
+    # Idle workers exit soon, to free their memory for the network. One that exits just as more work
+    # arrives is replaced and nothing is lost, so joblib's warning about it would only alarm.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=2):
         pool = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
     try:
