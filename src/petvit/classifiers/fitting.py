@@ -71,20 +71,22 @@ def fit_classifiers(
     trains = [inner != fold for fold in np.unique(inner)]
 
     @cache
-    def scaled(regional: bool) -> tuple[Projection, list[np.ndarray]]:
+    def scaled(regional: bool) -> tuple[Projection, np.ndarray, list[np.ndarray]]:
+        """The projection, the scans on it, and the scans on each inner fold's own."""
+        raw = scans.regional if regional else scans.features
         scaling = (
-            Standardisation(scans.regional)
+            Standardisation(raw)
             if regional
             else PrincipalComponents(
-                scans.features, settings.components, truth if settings.weigh_tokens else None
+                raw, settings.components, truth if settings.weigh_tokens else None
             )
         )
-        return scaling.projection, [scaling.split(train) for train in trains]
+        splits = [scaling.split(train) for train in trains]
+        return scaling.projection, scaling.projection(raw), splits
 
     fitted = []
     for name in names:
-        projection, splits = scaled(name == "regional")
-        inputs = projection(scans.read_by(name))
+        projection, inputs, splits = scaled(name == "regional")
         tried = [
             (fit, *calibrate(_held_out(fit, splits, trains, truth), truth))
             for fit in _candidates(name, inputs, truth, people, settings, seed)
