@@ -175,3 +175,17 @@ def positions_by_itk(transform):
         field, sitk.sitkVectorFloat64, MNI.shape, lps[:, 3], MNI.spacing, (lps[:, :3] / 2).ravel()
     )
     return MNI.points() + sitk.GetArrayFromImage(vectors).transpose(2, 1, 0, 3) * [-1, -1, 1]
+
+
+def mean_dice(truth, positions):
+    return np.mean([*dice(*truth, positions).values()])
+
+
+def true_suvr(scan, labels, affine):
+    """The scan's mean in the true cortex over its mean in the true cerebellum."""
+
+    def mean(structure):
+        points = Grid(labels.shape, affine).points()[np.isin(labels, STRUCTURES[structure])]
+        return ndimage.map_coordinates(scan.voxels, scan.grid.indices(points).T, order=1).mean()
+
+    return float(mean("cortex") / mean("cerebellum"))

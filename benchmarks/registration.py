@@ -31,8 +31,7 @@ def main(folder):
     result = petvit.preprocess(table, folder / "out")
     for row in result.scans[result.scans["status"] == "ok"].itertuples():
         positions = heads.positions_by_itk(result.folder / row.transform)
-        scores = heads.dice(*truths[row.Index], positions)
-        table.loc[row.Index, "dice"] = np.mean([*scores.values()])
+        table.loc[row.Index, "dice"] = heads.mean_dice(truths[row.Index], positions)
     print(result)
     print(table.groupby("kind")["dice"].agg(["count", "mean", "min"]).round(3))
     print(table.pivot_table("dice", "kind", "held_out").round(3))

@@ -15,8 +15,10 @@ import timm
 import torch
 
 import petvit
-from benchmarks import heads
+from benchmarks import anatomy, heads
 from petvit.brain.grid import read_image
+from petvit.scans.scan import Scan
+from petvit.storage.tables import write_table
 from petvit.workflows.measuring import extractor_for
 
 
@@ -69,6 +71,29 @@ def features(volumes):
     return timed(plain, replace(ours.slicer, stride=1)(volumes[0]))[0]
 
 
+def with_t1(folder):
+    """Six scans with the T1 route and PVC. The T1s are enlarged to 1 mm, as real ones are."""
+    rng, rows = np.random.default_rng(0), []
+    for name in heads.head_names()[:6]:
+        t1 = anatomy.t1_of(name)
+        fine = t1.grid.spanned(1)
+        images = (
+            heads.scan_head(name, rng, "fdg", 0.1)[0],
+            Scan(fine.resample(t1.voxels, t1.affine, 1), fine.affine),
+        )
+        rows.append(
+            [name, *(heads.save(s, folder / f"{name}_{n}.nii.gz") for n, s in enumerate(images))]
+        )
+    table = pd.DataFrame(rows, columns=["subject", "pet", "t1"]).assign(tracer="fdg")
+    for count in (1, len(rows)):
+        write_table(folder / "cohort.tsv", table[:count].astype(str))
+        options = ["--set", "preprocess.route=t1", "--set", "preprocess.pvc=true"]
+        seconds, peak = command(
+            "preprocess", folder / "cohort.tsv", "-o", folder / str(count), *options
+        )
+        print(f"T1 and PVC, {count} at once: {seconds / count:.1f} s a scan, peak {peak:.2f} GB")
+
+
 def main(folder, ants_python):
     cohort = heads.write_cohort(folder / "scans", seed=11)
     scans = sorted(cohort.parent.glob("*.nii.gz"))
@@ -78,6 +103,8 @@ def main(folder, ants_python):
     preprocess = command("preprocess", cohort, "-o", folder / "preprocess")[0] / len(scans)
     one = command("predict", folder / "run", scans[0], "-o", folder / "predict")[0]
     print(f"predict, one scan: {one:.1f} s; --help: {command('--help')[0]:.2f} s")
+
+    with_t1(folder / "t1")
 
     images = pd.read_csv(folder / "run" / "scans.tsv", sep="\t")["image"][:12]
     all_slices = features([torch.from_numpy(read_image(folder / "run" / i)[0]) for i in images])

@@ -8,11 +8,14 @@ import pytest
 import SimpleITK as sitk
 
 import petvit
+from benchmarks.anatomy import ct_of
 from benchmarks.heads import moved, positions_by_itk
 from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI, read_image
-from petvit.brain.tissues import brain_mask
-from petvit.preprocessing.fingerprint import fingerprint, same_scan
+from petvit.brain.tissues import brain_mask, surroundings, tissues
+from petvit.errors import ScanError
+from petvit.preprocessing.fingerprint import same_scan
+from petvit.preprocessing.intensity import amyloid_load
 from petvit.preprocessing.pipeline import normalise
 from petvit.scans.reading import read_scan
 from petvit.scans.scan import Scan
@@ -38,7 +41,7 @@ def as_image(scan):
 
 
 def regional(result):
-    return aal2().means(result.volume, brain_mask())
+    return result.uptake.regional
 
 
 def test_left_stays_left_in_all_48_axis_orders_and_flips(head, tmp_path):
@@ -93,10 +96,10 @@ def test_outputs_and_the_transform_as_simpleitk_applies_it(trained, training):
 
 
 def test_simulated_tissues_land_on_the_atlas(trained, simulated):
-    tissues, affine = read_image(simulated.cohort.parent / simulated.truth["tissues"][0])
+    labels, affine = read_image(simulated.cohort.parent / simulated.truth["tissues"][0])
     positions = positions_by_itk(trained.folder / trained.scans["transform"][0])
-    indices = np.rint(Scan(tissues, affine).grid.indices(positions[centiloid_voi("CerebGry")]))
-    assert (tissues[tuple(indices.astype(int).T)] == Tissue.CEREBELLAR_GREY).mean() > 0.85
+    indices = np.rint(Scan(labels, affine).grid.indices(positions[centiloid_voi("CerebGry")]))
+    assert (labels[tuple(indices.astype(int).T)] == Tissue.CEREBELLAR_GREY).mean() > 0.85
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
@@ -105,29 +108,62 @@ def test_any_pose_and_unit_give_the_same_result(head, tracer, trained):
     turned = moved(Scan(scan.voxels * 1e-9, scan.affine), np.random.default_rng(0))
     first, second = (normalise(s, tracer, SETTINGS) for s in (scan, turned))
     np.testing.assert_allclose(regional(second), regional(first), rtol=0.03)
-    prints = (fingerprint(r.warped, r.warp)[None] for r in (first, second))
+    prints = (r.fingerprint[None] for r in (first, second))
     assert same_scan(*prints, trained.model.roster.fingerprints)
 
 
 def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head):
     results = [normalise(take(head, "fbb", load).scan, "fbb", SETTINGS) for load in (0, 0.5, 1)]
     for result in results:
-        assert result.volume[centiloid_voi("WhlCbl")].mean() == pytest.approx(1, abs=1e-5)
+        assert result.uptake.volume[centiloid_voi("WhlCbl")].mean() == pytest.approx(1, abs=1e-5)
     low, middle, high = (result.figures["cortical_suvr"] for result in results)
     assert high - low > 0.4
     assert middle == pytest.approx((low + high) / 2, abs=0.03)
     assert results[2].figures["centiloid"] == pytest.approx(153.4 * high - 154.9)
 
 
-def test_a_scan_gets_only_what_it_still_needs(head):
+@pytest.mark.parametrize("tracer", ["fdg", "fbb"])
+def test_a_scan_gets_only_what_it_still_needs(head, tracer):
+    scan = take(head, tracer).scan
+    sharp = normalise(scan, tracer, SETTINGS)
+    in_mni = normalise(Scan(MNI.smooth(sharp.warped, 6), MNI.affine), tracer, SETTINGS, 6, True)
+    np.testing.assert_allclose(in_mni.warp.positions(), MNI.points(), atol=1e-3)
+    as_adni = normalise(Scan(scan.grid.smooth(scan.voxels, 8), scan.affine), tracer, SETTINGS, 8)
+    for result in (in_mni, as_adni):
+        np.testing.assert_allclose(regional(result), regional(sharp), rtol=0.035)
+        assert abs(result.uptake.volume - sharp.uptake.volume)[brain_mask()].mean() < 0.015
+
+
+def test_a_blurred_strongly_positive_average_in_mni_space_keeps_its_suvr():
+    t = tissues()
+    uptake = 2.5 * t.cortex + 2.1 * (t.white + t.cerebellar_white + t.brainstem + t.deep_grey)
+    uptake += t.cerebellar_grey + 0.5 * (~t.brain & (surroundings(0)[1] < 14))
+    average = MNI.smooth(uptake, 12)
+    result = normalise(moved(Scan(average, MNI.affine), np.random.default_rng(0)), "fbb", SETTINGS)
+    true = amyloid_load(average, "fbb")["cortical_suvr"]
+    assert result.figures["cortical_suvr"] == pytest.approx(true, rel=0.03)
+
+
+def test_nans_around_the_head_and_negative_voxels_change_little(head):
     scan = take(head, "fdg").scan
-    sharp = normalise(scan, "fdg", SETTINGS)
-    smooth = Scan(MNI.smooth(sharp.warped, 6), MNI.affine)
-    told, untold = (normalise(smooth, "fdg", SETTINGS, mm, in_mni=True) for mm in (6, 0))
-    np.testing.assert_allclose(told.warp.positions(), MNI.points(), atol=1e-3)
-    deep = centiloid_voi("ctx")
-    errors = [np.median(abs(r.volume - sharp.volume)[deep]) for r in (told, untold)]
-    assert errors[0] < 0.5 * errors[1]
+    air = scan.voxels < 0.02 * scan.voxels.max()
+    streaks = np.random.default_rng(0).normal(0, 0.03 * scan.voxels.max(), air.shape)
+    clean = regional(normalise(scan, "fdg", SETTINGS))
+    for voxels in (np.where(air, np.nan, scan.voxels), scan.voxels + streaks.astype(np.float32)):
+        result = normalise(Scan(voxels, scan.affine), "fdg", SETTINGS)
+        np.testing.assert_allclose(regional(result), clean, rtol=0.03)
+
+
+def test_the_sform_wins_over_a_qform_that_is_only_turned_or_shifted(head):
+    scan = take(head, "fdg").scan
+    image = as_image(scan)
+    image.set_qform(np.diag([-1.0, -1, 1, 1]) @ scan.affine, 1)
+    np.testing.assert_allclose(read_scan(image).affine, read_scan(as_image(scan)).affine)
+
+
+def test_a_ct_given_as_the_pet_is_refused_as_such(head):
+    with pytest.raises(ScanError, match="a CT, not PET"):
+        normalise(ct_of(head, np.random.default_rng(0)), "fdg", SETTINGS)
 
 
 @pytest.mark.parametrize("tilt", [0, 0.3])
@@ -145,7 +181,7 @@ def test_a_padded_cut_through_the_cerebellum_is_harmless_or_refused(head, tilt):
         whole.figures["cortical_suvr"], rel=0.02
     )
     assert "of the cerebellum is in the field of view" in cut.fault
-    assert cut.volume is None
+    assert cut.uptake is None
 
 
 def test_an_enclosed_lesion_without_uptake_is_not_filled_in(head):
@@ -153,7 +189,7 @@ def test_an_enclosed_lesion_without_uptake_is_not_filled_in(head):
     centre = (taken.pose @ [-22, 20, 25, 1])[:3]
     lesion = np.linalg.norm(taken.scan.grid.points() - centre, axis=-1) < 15
     result = normalise(Scan(taken.scan.voxels * ~lesion, taken.scan.affine), "fdg", SETTINGS)
-    assert result.volume[tuple(MNI.indices(np.array([-24, 22, 28])).astype(int))] < 0.1
+    assert result.uptake.volume[tuple(MNI.indices(np.array([-24, 22, 28])).astype(int))] < 0.1
 
 
 def test_failed_scans_get_a_reason_and_no_image_while_the_rest_go_on(head, tmp_path):

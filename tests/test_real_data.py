@@ -6,14 +6,11 @@ import pytest
 
 import petvit
 from benchmarks import heads
+from benchmarks.heads import mean_dice
 from petvit.brain.grid import read_image
-from petvit.preprocessing.fingerprint import fingerprint, same_brain, same_scan
+from petvit.preprocessing.fingerprint import same_brain, same_scan
 from petvit.preprocessing.pipeline import normalise
 from petvit.scans.reading import read_scan
-
-
-def mean_dice(truth, positions):
-    return np.mean([*heads.dice(*truth, positions).values()])
 
 
 def test_registration_on_the_heads_that_were_never_tuned_on(data):
@@ -42,8 +39,7 @@ def test_a_later_amyloid_scan_is_known_by_its_anatomy(data):
     rng, settings = np.random.default_rng(0), petvit.load_recipe().preprocess
 
     def taken(name, load):
-        result = normalise(heads.scan_head(name, rng, "fbb", load)[0], "fbb", settings)
-        return fingerprint(result.warped, result.warp)
+        return normalise(heads.scan_head(name, rng, "fbb", load)[0], "fbb", settings).fingerprint
 
     loads = dict(zip(heads.head_names(), np.linspace(0, 1, 10), strict=False))
     first, later = (np.array([taken(n, x + rise) for n, x in loads.items()]) for rise in (0, 0.15))

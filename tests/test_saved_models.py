@@ -31,6 +31,10 @@ def test_format_1_predicts_and_still_knows_its_people(tmp_path):
     assert list(result.trained_on) == ["sub-001", "sub-002"]
 
 
+def test_format_1_still_takes_smoothed_scans_as_they_come():
+    assert not petvit.load_model(FORMAT_1).recipe.preprocess.undo_smoothing
+
+
 def test_fingerprints_are_taken_at_the_voxels_of_format_1():
     voxels = fingerprint._voxels().astype("<i8").tobytes()
     assert hashlib.sha256(voxels).hexdigest()[:16] == "31661dbebe1ed78d"

@@ -32,7 +32,7 @@ def test_a_spare_axis_metres_and_infinities():
     [
         (nifti(VOXELS * 0), "empty"),
         (nifti(VOXELS * np.nan), "empty"),
-        (nifti(np.stack([VOXELS] * 3, -1)), "20x22x24x3; average its frames"),
+        (nifti(np.stack([VOXELS] * 3, -1)), "3 volumes; give a single one"),
         (nifti(VOXELS[:, :, 0]), "too few slices"),
         (nifti(sform=None), "does not record left and right"),
         (nifti(qform=np.diag([-4.0, 4, 4, 1])), "disagree about left and right"),
@@ -52,9 +52,18 @@ def test_unusable_files_are_refused_with_the_cause(tmp_path):
     huge.set_data_shape((30000,) * 3)
     for name, content, cause in [
         ("cut.nii.gz", (tmp_path / "a.nii.gz").read_bytes()[:9000], "damaged"),
-        ("page.nii.gz", b"<html>Sign in</html>", "damaged"),
+        ("page.nii.gz", b"<html>Sign in</html>", "a web page"),
         ("huge.nii", huge.binaryblock + bytes(100), "past the limit"),
-        ("a.dcm", b"", "convert it to NIfTI"),
+        ("a.dcm", b"", "empty"),
+        ("a.txt", b"text", "not NIfTI, Analyze, DICOM or ECAT 7; convert it"),
+        ("a.i.hdr", b"!INTERFILE :=", "Interfile; convert it to NIfTI with XMedCon"),
+        ("b.hdr", b"!INTERFILE :=", "Interfile"),
+        ("a.i", bytes(999), "Interfile"),
+        ("a.mnc", b"\x89HDF", "MINC"),
+        ("a.zip", b"PK\x03\x04", "unpack it"),
+        ("lfs.nii.gz", b"version https://git-lfs", "only a pointer"),
+        ("alone.hdr", huge.binaryblock, ".img half of the Analyze pair is missing"),
+        ("cut.v", b"MATRIX72v" + bytes(50), "damaged"),
     ]:
         (tmp_path / name).write_bytes(content)
         with pytest.raises(ScanError, match=cause):

@@ -18,9 +18,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Scans = Annotated[list[Path], Argument(metavar="SCAN...|COHORT", help="NIfTI files, or one table.")]
+Scans = Annotated[
+    list[Path],
+    Argument(
+        metavar="SCAN...|COHORT", help="NIfTI, Analyze or ECAT files, DICOM folders, or one table."
+    ),
+]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Tracer = Annotated[str | None, Option(help="fdg, fbb, fbp, flutemetamol or pib.")]
+T1 = Annotated[list[Path] | None, Option("--t1", metavar="SCAN", help="A T1 MRI; one per scan.")]
+CT = Annotated[list[Path] | None, Option("--ct", metavar="SCAN", help="A head CT; one per scan.")]
+Orientation = Annotated[
+    str | None,
+    Option(metavar="LAS|RAS|...", help="Where the voxel axes point, if a file does not record it."),
+]
 Recipe = Annotated[str, Option(metavar="NAME|FILE.toml", help="The settings to start from.")]
 Settings = Annotated[
     list[str] | None,
@@ -77,6 +88,7 @@ def run(
     output: Output,
     tracer: Tracer = None,
     positive: Annotated[str | None, Option(metavar="CLASS", help="The disease class.")] = None,
+    orientation: Orientation = None,
     recipe: Recipe = "default",
     settings: Settings = None,
     features: Features = False,
@@ -95,6 +107,9 @@ def predict(
     scans: Scans,
     output: Output,
     tracer: Tracer = None,
+    t1: T1 = None,
+    ct: CT = None,
+    orientation: Orientation = None,
     settings: Settings = None,
     jobs: Jobs = None,
     device: Device = "auto",
@@ -111,6 +126,9 @@ def preprocess(
     scans: Scans,
     output: Output,
     tracer: Tracer = None,
+    t1: T1 = None,
+    ct: CT = None,
+    orientation: Orientation = None,
     recipe: Recipe = "default",
     settings: Settings = None,
     features: Features = False,

@@ -1,6 +1,7 @@
 """The errors that users see. Each names what was found and what to do about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class PetvitError(Exception):
@@ -13,6 +14,15 @@ class LeakageError(PetvitError):
 
 class ScanError(PetvitError):
     """One scan is unusable. The message is its `reason` in `scans.tsv`."""
+
+
+@contextmanager
+def blaming(image: str) -> Iterator[None]:
+    """Say which of a scan's images, such as its T1, a failure is about."""
+    try:
+        yield
+    except ScanError as error:
+        raise ScanError(f"the {image}: {error}") from None
 
 
 def listing(heading: str, problems: Sequence[str], most: int = 20) -> str:

@@ -1,5 +1,6 @@
 """The settings of a run, as one typed model. Their defaults are in `recipes/default.toml`."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from petvit.errors import PetvitError, listing
 
 Settings = Mapping[str, Any] | Iterable[str]
 """Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
 
+REFERENCES = ("auto", "global", "whole_cerebellum", "cerebellar_grey", "pons")
 _SHIPPED = Path(__file__).parent / "recipes"
 
 
@@ -23,6 +25,17 @@ def _rising(window: tuple[float, float]) -> tuple[float, float]:
     return window
 
 
+def _lower(name: Any) -> Any:
+    return name.lower() if isinstance(name, str) else name
+
+
+def _reference(text: str) -> str:
+    name = re.sub(r"[\s-]", "_", text.lower()).replace("gray", "grey")
+    if name not in REFERENCES and not re.search(r"\.(nii|hdr|img)(\.gz)?$", name):
+        raise ValueError(f"give one of {', '.join(REFERENCES)}, or a NIfTI mask in MNI space")
+    return name if name in REFERENCES else text
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
@@ -30,9 +43,28 @@ class _Section(BaseModel):
 
 
 class Preprocess(_Section):
-    route: Literal["pet"]
-    pvc: Literal[False]
+    route: Annotated[Literal["pet", "t1", "ct"], BeforeValidator(_lower)]
+    segment: bool
+    pvc: bool
+    psf_mm: float = Field(ge=1, le=20)
+    reference: Annotated[str, AfterValidator(_reference)]
     smoothing_mm: float = Field(ge=0, le=20)
+    undo_smoothing: bool
+    window_minutes: tuple[()] | Annotated[tuple[float, float], AfterValidator(_rising)]
+
+    @property
+    def reference_mask(self) -> Path | None:
+        return None if self.reference in REFERENCES else Path(self.reference)
+
+    def needs(self, in_mni: bool) -> dict[str, list[str]]:
+        """The other images that a scan needs, each with the settings that do without it."""
+        needs: dict[str, list[str]] = {}
+        if self.route != "pet" and not in_mni:
+            needs[self.route] = ["preprocess.route=pet"]
+        for name in ("pvc", "segment"):
+            if getattr(self, name):
+                needs.setdefault("t1", []).append(f"preprocess.{name}=false")
+        return needs
 
 
 class Slices(_Section):
@@ -77,6 +109,14 @@ class Recipe(_Section):
         """A copy with some settings changed."""
         return _checked(_flat(self.model_dump()), parse_settings(settings))
 
+    def within(self, folder: Path) -> "Recipe":
+        """A copy whose backbone and mask have absolute paths, if they are found from a folder."""
+        names = {"encoder.backbone": self.encoder.backbone}
+        if self.preprocess.reference_mask:
+            names["preprocess.reference"] = self.preprocess.reference
+        paths = {key: folder / Path(name).expanduser() for key, name in names.items()}
+        return self.changed({key: path.resolve() for key, path in paths.items() if path.exists()})
+
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())
 
@@ -95,18 +135,13 @@ def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()
             ) from None
         except (OSError, ValueError) as error:
             raise PetvitError(f"cannot read the recipe {path}: {error}") from error
-        recipe = recipe_from(sections)
-        if (folder := path.parent / recipe.encoder.backbone).is_dir():
-            recipe = recipe.changed({"encoder.backbone": str(folder.resolve())})
-    recipe = recipe.changed(settings)
-    if (folder := Path(recipe.encoder.backbone).expanduser()).is_dir():
-        recipe = recipe.changed({"encoder.backbone": str(folder.resolve())})
-    return recipe
+        recipe = recipe_from(sections).within(path.parent)
+    return recipe.changed(settings).within(Path())
 
 
 def recipe_from(sections: Mapping[str, Any]) -> Recipe:
     """The default recipe with these sections' values."""
-    defaults = tomllib.loads((_SHIPPED / "default.toml").read_text())
+    defaults = tomllib.loads((_SHIPPED / "default.toml").read_text("utf-8"))
     return _checked(_flat(defaults), _flat(sections))
 
 

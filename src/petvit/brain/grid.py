@@ -38,6 +38,12 @@ class Grid:
         shape = tuple(-(-n // step) for n in self.shape)
         return Grid(shape, self.affine @ np.diag([step, step, step, 1]))
 
+    def spanned(self, spacing_mm: float) -> "Grid":
+        """A grid of about this spacing with the same corners."""
+        lengths = np.array(self.shape) - 1
+        steps = np.ceil(lengths * self.spacing / spacing_mm).clip(1)
+        return Grid(tuple(steps.astype(int) + 1), self.affine @ np.diag([*lengths / steps, 1]))
+
     def padded(self, voxels: int) -> "Grid":
         """The grid of `np.pad(array, voxels)`."""
         shift = np.eye(4)

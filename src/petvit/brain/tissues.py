@@ -24,19 +24,29 @@ class Tissues:
     ventricles: np.ndarray
     csf: np.ndarray
 
+    @property
+    def grey(self) -> np.ndarray:
+        return self.cortex + self.deep_grey + self.cerebellar_grey
 
-def _icbm(kind: str) -> np.ndarray:
+
+def _icbm(kind: str, as_mask: bool = False) -> np.ndarray:
     """One of nilearn's 1 mm maps, from 0 to 1, averaged onto the 2 mm grid."""
     name = f"datasets/data/mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
     voxels, affine = read_image(packaged_file("nilearn", name))
-    voxels = (voxels > 0).astype(np.float32) if kind == "t1" else voxels / voxels.max()
+    voxels = (voxels > 0).astype(np.float32) if as_mask else voxels / voxels.max()
     return MNI.resample(ndimage.gaussian_filter(voxels, 0.6, radius=1), affine, order=0)
 
 
 @cache
 def brain_mask() -> np.ndarray:
     """The template's brain with its ventricles and sulci: what skull stripping keeps."""
-    return ndimage.binary_fill_holes(_icbm("t1") > 0.5)
+    return ndimage.binary_fill_holes(_icbm("t1", as_mask=True) > 0.5)
+
+
+@cache
+def t1_template() -> np.ndarray:
+    """The template's T1, which has no skull."""
+    return _icbm("t1")
 
 
 @cache

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from petvit.cohorts.people import person_of
 from petvit.scans.reading import Source
 
+EXCLUDED = "left out by the exclude column"
+
 
 @dataclass(frozen=True, eq=False)
 class Entry:
@@ -19,6 +21,10 @@ class Entry:
     smoothed_mm: float = 0.0
     in_mni: bool = False
     simulated: bool = False
+    t1: Source | None = None
+    ct: Source | None = None
+    orientation: str = ""  # for those of its files that do not record it
+    excluded: str = ""  # why the user left it out
 
     @property
     def person(self) -> str:
@@ -30,3 +36,7 @@ class Entry:
 
 
 Cohort = Sequence[Entry]
+
+
+def included(cohort: Cohort) -> Cohort:
+    return [entry for entry in cohort if not entry.excluded]

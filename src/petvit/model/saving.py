@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 
+from petvit.brain.grid import MNI
 from petvit.classifiers.calibration import Calibration
 from petvit.classifiers.fitting import Classifier
 from petvit.classifiers.projection import Projection
@@ -20,10 +21,11 @@ from petvit.errors import PetvitError
 from petvit.model.model import Model
 from petvit.model.roster import Roster
 from petvit.preprocessing import pipeline
+from petvit.preprocessing.reference import reference_region
 from petvit.recipe import recipe_from
-from petvit.storage.files import replacing, write_json
+from petvit.storage.files import nifti_gz, replacing, write_json
 
-FORMAT = 1
+FORMAT = 2
 
 _Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer)
 _SCORERS: dict[str, type[Scorer]] = {
@@ -32,7 +34,7 @@ _SCORERS: dict[str, type[Scorer]] = {
     "svm": Linear,
     "regional": Linear,
 }
-_OWN_BACKBONE = "./backbone"
+_OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -57,6 +59,10 @@ def save_model(model: Model, folder: Path) -> None:
             for name in backbone.FILES:
                 shutil.copyfile(Path(recipe.encoder.backbone, name), new / _OWN_BACKBONE / name)
             recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
+        if recipe.preprocess.reference_mask:
+            mask = reference_region(recipe.preprocess, model.tracer).mask
+            (new / _OWN_MASK).write_bytes(nifti_gz(MNI.image(mask.astype(np.uint8))))
+            recipe = recipe.changed({"preprocess.reference": _OWN_MASK})
         description = {
             "format_version": FORMAT,
             "petvit_version": version("petvit"),
@@ -84,10 +90,10 @@ def load_model(path: str | Path) -> Model:
         raise PetvitError(f"{path} is not a model: give the `model` folder that `petvit run` wrote")
     try:
         description = json.loads((folder / "model.json").read_bytes())
-        if description["format_version"] != FORMAT:
+        if description["format_version"] not in range(1, FORMAT + 1):
             raise PetvitError(
                 f"the model in {folder} has format {description['format_version']}, but this "
-                f"petvit reads format {FORMAT}; upgrade petvit"
+                f"petvit reads formats up to {FORMAT}; upgrade petvit"
             )
         content = (folder / "model.safetensors").read_bytes()
         if hashlib.sha256(content).hexdigest() != description["arrays_sha256"]:
@@ -102,8 +108,12 @@ def load_model(path: str | Path) -> Model:
 
 def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     recipe = recipe_from(description["recipe"])
+    if description["format_version"] == 1:  # its training scans were taken as they came
+        recipe = recipe.changed({"preprocess.undo_smoothing": False})
     if recipe.encoder.backbone == _OWN_BACKBONE:
         recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
+    if recipe.preprocess.reference == _OWN_MASK:
+        recipe = recipe.changed({"preprocess.reference": folder / _OWN_MASK})
     name = recipe.classifier.primary
     classifier = Classifier(
         name,

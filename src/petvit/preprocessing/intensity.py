@@ -1,10 +1,13 @@
 """From a warped scan to uptake ratios."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from petvit.brain.atlas import centiloid_voi
+from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI
-from petvit.brain.tissues import brain_mask
+from petvit.brain.tissues import brain_mask, tissues
+from petvit.errors import ScanError
 from petvit.scans.tracers import is_amyloid
 
 # Slope and intercept from cortical SUVR; docs/preprocessing.md gives the sources.
@@ -14,19 +17,42 @@ _CENTILOID = {
     "flutemetamol": (121.42, -121.16),
     "pib": (93.7, -94.6),
 }
+_LEAST_GREY = 0.3
+"""Where less of a voxel's signal comes from grey matter, correcting it would amplify only noise."""
 
 
-def reference_region(tracer: str) -> tuple[str, np.ndarray]:
-    """The name and mask of the region that uptake is divided by."""
-    if is_amyloid(tracer):
-        return "whole cerebellum", centiloid_voi("WhlCbl")
-    return "whole brain", brain_mask()
+@dataclass(frozen=True, eq=False)
+class Uptake:
+    volume: np.ndarray  # zero outside the brain
+    regional: np.ndarray  # a mean per AAL2 region
+    reference_level: float  # what both were divided by, in the scan's units
 
 
-def uptake_ratios(warped: np.ndarray, tracer: str, fwhm_mm: float) -> np.ndarray:
-    """Strip the skull, smooth, and divide by the reference region. Zero outside the brain."""
-    volume = MNI.smooth(warped * brain_mask(), fwhm_mm) * brain_mask()
-    return volume / volume[reference_region(tracer)[1]].mean()
+def uptake_ratios(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> Uptake:
+    """Strip the skull, smooth, and divide by the mean of the reference region."""
+    volume = _smooth_brain(warped, fwhm_mm)
+    level = _checked(volume[reference].mean(), volume)
+    volume /= level
+    return Uptake(volume, aal2().means(volume, brain_mask()), level)
+
+
+def grey_uptake_ratios(
+    warped: np.ndarray, other: np.ndarray, grey: np.ndarray, reference: np.ndarray, fwhm_mm: float
+) -> Uptake:
+    """The same for grey matter alone, given what the scanner sees of it and of `other` tissues.
+
+    Uptake and share are smoothed before one is divided by the other, and every mean is a ratio of
+    their sums. Otherwise thin cortex would be diluted again.
+    """
+    own, share = _smooth_brain(warped - other, fwhm_mm), _smooth_brain(grey, fwhm_mm)
+    if tissues().grey[reference].mean() > 0.4:
+        level = own[reference].sum() / share[reference].sum()
+    else:  # white matter, such as the pons, is not corrected
+        level = _smooth_brain(warped, fwhm_mm)[reference].mean()
+    own /= _checked(level, warped)
+    volume = np.divide(own, share, out=np.zeros_like(own), where=share >= _LEAST_GREY)
+    sums, shares = (aal2().means(image, brain_mask()) for image in (own, share))
+    return Uptake(volume, sums / shares.clip(0.02), float(level))
 
 
 def amyloid_load(warped: np.ndarray, tracer: str) -> dict[str, float]:
@@ -36,3 +62,13 @@ def amyloid_load(warped: np.ndarray, tracer: str) -> dict[str, float]:
     suvr = float(warped[centiloid_voi("ctx")].mean() / warped[centiloid_voi("WhlCbl")].mean())
     slope, intercept = _CENTILOID[tracer]
     return {"cortical_suvr": suvr, "centiloid": slope * suvr + intercept}
+
+
+def _smooth_brain(image: np.ndarray, fwhm_mm: float) -> np.ndarray:
+    return MNI.smooth(image * brain_mask(), fwhm_mm) * brain_mask()
+
+
+def _checked(level: float, image: np.ndarray) -> float:
+    if not level > 0.05 * image[brain_mask()].mean():
+        raise ScanError("the reference region shows next to no uptake")
+    return float(level)

@@ -7,27 +7,33 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from petvit.brain.tissues import tissues
+from petvit.brain.tissues import surroundings, tissues
 
 _ZOOM = 2
 _BRAIN, _VENTRICLES = (255, 150, 0), (0, 170, 255)
 
 
-def fit_picture(warped: np.ndarray) -> bytes:
-    """A WebP picture of a whole head on the MNI grid. The person's left is on the left."""
-    white = max(float(np.quantile(warped[tissues().brain], 0.99)), 1e-30)
-    grey = _panels(warped / white).clip(0, 1) * 255
-    pixels = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
-    for outline, colour in zip(_outlines(), (_BRAIN, _VENTRICLES), strict=True):
-        pixels[outline] = colour
-    picture = Image.fromarray(pixels)
-    draw, width = ImageDraw.Draw(picture), warped.shape[0] * _ZOOM
+def fit_picture(pet: np.ndarray, anatomy: np.ndarray | None = None) -> bytes:
+    """A WebP picture of a head on the MNI grid, over its T1 or CT. Its left is on the left."""
+    rows = [_row(pet / max(float(np.quantile(pet[tissues().brain], 0.99)), 1e-30))]
+    if anatomy is not None:  # cut close to the skull, since an MRI or CT would show the face
+        rows.append(_row(anatomy * (surroundings(0)[1] < 10)))
+    picture = Image.fromarray(np.concatenate(rows))
+    draw, width = ImageDraw.Draw(picture), pet.shape[0] * _ZOOM
     for left in (0, width):
         draw.text((left + 4, 2), "L", fill="white", font_size=13)
         draw.text((left + width - 13, 2), "R", fill="white", font_size=13)
     content = io.BytesIO()
     picture.save(content, "WEBP", quality=75, method=1)
     return content.getvalue()
+
+
+def _row(warped: np.ndarray) -> np.ndarray:
+    grey = _panels(warped).clip(0, 1) * 255
+    pixels = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
+    for outline, colour in zip(_outlines(), (_BRAIN, _VENTRICLES), strict=True):
+        pixels[outline] = colour
+    return pixels
 
 
 def _panels(volume: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""An image file or a nibabel image becomes one checked `Scan`."""
+"""A file, a DICOM folder or a nibabel image becomes a checked `Scan`, or the `Frames` of one."""

@@ -1,117 +1,137 @@
-"""The one gate through which an image becomes a `Scan`."""
+"""The one gate through which a file, a folder or an image becomes a `Scan`."""
 
-import hashlib
-import json
-import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
+from nibabel.wrapstruct import WrapStructError
+from scipy.io.matlab import MatReadError
 
 from petvit.errors import ScanError
-from petvit.scans.scan import Scan
+from petvit.scans.dicom.choice import Wanted, choose
+from petvit.scans.dicom.series import Series, discreet, read_series
+from petvit.scans.dicom.stack import stack
+from petvit.scans.ecat import open_ecat
+from petvit.scans.formats import Stored, locate
+from petvit.scans.nifti import open_nifti
+from petvit.scans.recording import Modality, Recording
+from petvit.scans.scan import Frames, Scan
+from petvit.scans.sidecar import read_sidecar, with_sidecar
+from petvit.scans.timing import Window, decay_factors, late_frames
 
 Source = Path | SpatialImage
 
-MAX_VOXELS = 2**28
-_NIFTI = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
-_UNREADABLE = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
-_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+MAX_VOXELS = 2**28  # in the frames that are used, together
+MAX_FRAMES = 1000
+_UNREADABLE = (
+    *(OSError, EOFError, ValueError, TypeError, KeyError, zlib.error),
+    *(ImageFileError, HeaderDataError, WrapStructError, MatReadError),
+)
 
 
-def read_scan(source: Source) -> Scan:
-    """Read a 3D NIfTI. Its axes are put in RAS order, so storage order changes no result."""
-    try:
-        image = _open(source)
-        affine = _affine(image)
-        voxels = image.get_fdata(dtype=np.float32, caching="unchanged").reshape(image.shape[:3])
-    except _UNREADABLE as error:
-        cause = str(error).replace(str(source), "it").splitlines()[0]
-        raise ScanError(f"the file is damaged, incomplete or not NIfTI ({cause})") from error
-    order = nib.orientations.io_orientation(affine)
-    affine = affine @ nib.orientations.inv_ornt_aff(order, voxels.shape)
-    voxels = np.array(nib.orientations.apply_orientation(voxels, order), order="C")
-    finite = np.isfinite(voxels)
-    voxels[~finite] = np.nan
-    if not (voxels > 0).any() or np.nanmin(voxels) == np.nanmax(voxels):
-        raise ScanError("the image is empty: its voxels show no uptake")
-    return Scan(voxels, affine)
-
-
-def is_readable(source: Source) -> bool:
-    try:
-        read_scan(source)
-    except ScanError:
-        return False
-    return True
-
-
-def digest(source: Source) -> str:
-    """A hash of a file's bytes, or of an image in memory."""
-    if isinstance(source, Path):
-        if not source.is_file():
-            return hashlib.sha256(bytes(source)).hexdigest()
-        with source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    content = hashlib.sha256(np.asarray(source.affine).tobytes() + bytes(source.header.binaryblock))  # type: ignore[attr-defined]
-    content.update(np.asarray(source.dataobj).tobytes())
-    return content.hexdigest()
-
-
-def stem(path: Path) -> str:
-    return _NIFTI.sub("", path.name)
-
-
-def recorded_tracer(path: Path) -> str | None:
-    """The tracer that a BIDS sidecar or file name gives."""
-    try:
-        return str(json.loads(path.with_name(stem(path) + ".json").read_bytes())["TracerName"])
-    except (OSError, ValueError, LookupError, TypeError):
-        entity = re.search(r"(?:^|_)trc-([A-Za-z0-9]+)", path.name)
-        return entity[1] if entity else None
-
-
-def _open(source: Source) -> nib.Nifti1Pair:
-    """The image with its header checked, before any voxel is read."""
-    advice = "convert it to NIfTI (.nii or .nii.gz), with dcm2niix if it is DICOM or ECAT"
-    if isinstance(source, Path) and not _NIFTI.search(source.name):
-        raise ScanError(f"the scan is {'a folder' if source.is_dir() else 'not NIfTI'}; {advice}")
-    image = nib.load(source) if isinstance(source, Path) else source
-    if not isinstance(image, nib.Nifti1Pair):
-        raise ScanError(f"the scan is a {type(image).__name__}; {advice}")
-    size = "x".join(map(str, image.shape))
-    if any(n != 1 for n in image.shape[3:]):
-        raise ScanError(f"the image is {size}; average its frames into one 3D image")
-    if len(image.shape) < 3 or min(image.shape[:3]) < 8:
-        raise ScanError(f"the image is {size}, too few slices for a brain")
-    if np.prod(image.shape, dtype=float) > MAX_VOXELS:
-        raise ScanError(f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels")
-    if image.get_data_dtype().kind not in "iuf":
-        raise ScanError("the voxels are colours or complex numbers, not uptake")
-    return image
-
-
-def _affine(image: nib.Nifti1Pair) -> np.ndarray:
-    """From indices to RAS millimetres. Anything that leaves the sides in doubt is refused."""
-    header = image.header
-    forms = [form for form, code in (header.get_sform(True), header.get_qform(True)) if code]
-    if not forms:
-        raise ScanError("the header does not record left and right: its qform and sform are unset")
-    affine = np.array(image.affine, float)
-    affine[:3] *= _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
-        raise ScanError("the header's orientation matrix is not valid")
-    if np.linalg.det(forms[0]) * np.linalg.det(forms[-1]) < 0:
-        raise ScanError(
-            "the header's qform and sform disagree about left and right; unset the wrong one"
+def read_pet(source: Source, tracer: str, orientation: str = "", window: Window = ()) -> Frames:
+    """The frames that show late uptake. `orientation` serves a file that does not record it."""
+    with readable():
+        recording = _open(source, Wanted("PET", tracer, window), orientation)
+        times, count = recording.times, recording.shape[3]
+        if not recording.attenuation_corrected:
+            raise ScanError("the PET is not corrected for attenuation; give the corrected image")
+        if times is None or not (times.durations > 0).all():
+            scans = _scans(recording, np.arange(count), np.ones(count))
+            return Frames(scans, (1 / count,) * count, None, recording.frame_of_reference)
+        used = late_frames(times, tracer, window)
+        start, end = (minutes[used] for minutes in times.minutes)
+        return Frames(
+            _scans(recording, used, decay_factors(times, tracer)),
+            tuple((end - start) / (end - start).sum()),
+            (float(start.min()), float(end.max())) if times.since_injection else None,
+            recording.frame_of_reference,
         )
-    extent = np.linalg.norm(affine[:3, :3], axis=0) * image.shape[:3]
+
+
+def read_scan(
+    source: Source, modality: Modality | None = "PET", orientation: str = "", taken_with: str = ""
+) -> Scan:
+    """A 3D image. Of several CTs in a folder, it is one in the frame of reference `taken_with`."""
+    with readable():
+        recording = _open(source, Wanted(modality, frame_of_reference=taken_with), orientation)
+        if recording.shape[3] != 1:
+            raise ScanError(f"the image has {recording.shape[3]} volumes; give a single one")
+        return _scans(recording, np.arange(1), np.ones(1))[0]
+
+
+def pet_series(source: Source) -> Series | None:
+    """The DICOM series that would be read, or None for another format."""
+    stored = locate(source) if isinstance(source, Path) else None
+    return _series(stored, Wanted("PET")) if stored and stored.kind == "dicom" else None
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    """Turn a reader's error into a reason. Its own text is left out: a path may name a patient."""
+    try:
+        with discreet():
+            yield
+    except PermissionError:
+        raise ScanError("there is no permission to read it") from None
+    except _UNREADABLE:
+        raise ScanError("the file is damaged or cut short; copy or download it again") from None
+
+
+def _series(stored: Stored, wanted: Wanted) -> Series:
+    found = read_series(stored.files)
+    if not stored.path.is_dir():
+        found = [s for s in found if any(Path(p.file.filename) == stored.path for p in s.planes)]
+    return choose(found, wanted)
+
+
+def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
+    """The image with its header checked, before any voxel is read."""
+    if not isinstance(source, Path):
+        recording = open_nifti(source, orientation)
+    elif (stored := locate(source)).kind == "dicom":
+        recording = stack(_series(stored, wanted))
+    else:
+        reader = open_ecat if stored.kind == "ecat" else open_nifti
+        recording = with_sidecar(reader(stored.path, orientation), read_sidecar(stored.path))
+    if wanted.modality and recording.modality not in (None, wanted.modality):
+        raise ScanError(f"its name or header says {recording.modality}, not {wanted.modality}")
+    *shape, count = recording.shape
+    if min(shape) < 8 or count < 1:
+        raise ScanError(f"the image is {'x'.join(map(str, shape))}, too few slices for a brain")
+    if count > MAX_FRAMES:
+        raise ScanError(f"the image has {count:,} frames, past the limit of {MAX_FRAMES:,}")
+    if not np.isfinite(recording.affine).all() or abs(np.linalg.det(recording.affine)) < 1e-12:
+        raise ScanError("the header's orientation matrix is not valid")
+    return recording
+
+
+def _scans(recording: Recording, used: np.ndarray, factors: np.ndarray) -> tuple[Scan, ...]:
+    """Some frames, with their axes in RAS order, so that storage order changes no result."""
+    shape = recording.shape[:3]
+    if np.prod(shape, dtype=float) * len(used) > MAX_VOXELS:
+        size = "x".join(map(str, [*shape, len(used)][: 3 + (len(used) > 1)]))
+        raise ScanError(f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels")
+    extent = np.linalg.norm(recording.affine[:3, :3], axis=0) * shape
     if extent.min() < 60 or extent.max() > 2500:
         raise ScanError(
             f"the field of view is {' x '.join(f'{mm:.3g}' for mm in extent)} mm, which cannot be "
             "a head; check the voxel size in the header"
         )
-    return affine
+    order = nib.orientations.io_orientation(recording.affine)
+    affine = recording.affine @ nib.orientations.inv_ornt_aff(order, shape)
+    scans = {}
+    for frame in sorted(used.tolist()):
+        stored = recording.load(frame) * factors[frame].astype(np.float32)
+        voxels = np.ascontiguousarray(nib.orientations.apply_orientation(stored, order))
+        voxels[np.isinf(voxels)] = np.nan
+        if not (voxels > 0).any() or np.nanmin(voxels) == np.nanmax(voxels):
+            which = f"frame {frame + 1}" if len(used) > 1 else "the image"
+            raise ScanError(f"{which} is empty: its voxels show nothing")
+        scans[frame] = Scan(voxels, affine, recording.stated)
+    return tuple(scans[frame] for frame in used)

@@ -1,4 +1,4 @@
-"""The image that every later stage works on."""
+"""The images that every later stage works on."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,24 @@ from petvit.brain.grid import Grid
 class Scan:
     """3D voxels with the affine from their indices to RAS millimetres.
 
-    NaN marks a voxel that was not measured.
+    NaN marks a voxel that was not measured. `stated` holds the stored axes' letters, such as
+    `LAS`, if the affine was made from them because the file has no orientation matrix.
     """
 
     voxels: np.ndarray
     affine: np.ndarray
+    stated: str = ""
 
     @property
     def grid(self) -> Grid:
         return Grid(self.voxels.shape, self.affine)
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """The frames of a PET that are to be averaged: on one grid, in time order, decay corrected."""
+
+    scans: tuple[Scan, ...]
+    weights: tuple[float, ...] = (1.0,)  # shares of the time
+    minutes: tuple[float, float] | None = None  # start and end after injection, if that is known
+    frame_of_reference: str = ""  # DICOM's, by which its CT is found

@@ -12,12 +12,13 @@ from petvit.brain.atlas import aal2
 from petvit.brain.grid import SPACE
 from petvit.cohorts.cohort import Cohort
 from petvit.errors import PetvitError
-from petvit.preprocessing.intensity import reference_region
+from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
+from petvit.scans.tracers import PROTOCOLS
 from petvit.storage.cache import key_of
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.tables import write_table
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.preparation import FILES, Prepared
 from petvit.workflows.workspace import Workspace
 
 
@@ -27,14 +28,9 @@ def identities(cohort: Cohort) -> pd.DataFrame:
 
 
 def protect_inputs(cohort: Cohort, space: Workspace) -> None:
-    for entry in cohort:
-        if (
-            isinstance(entry.pet, Path)
-            and space.folder / "derivatives" in entry.pet.resolve().parents
-        ):
-            raise PetvitError(
-                f"the output could overwrite the input {entry.pet}; give another folder"
-            )
+    for image in (image for entry in cohort for image in (entry.pet, entry.t1, entry.ct)):
+        if isinstance(image, Path) and space.folder / "derivatives" in image.resolve().parents:
+            raise PetvitError(f"the output could overwrite the input {image}; give another folder")
 
 
 def write_derivatives(
@@ -43,24 +39,20 @@ def write_derivatives(
     """Returns the table of scans and that of regional means."""
     cohort = [scan.entry for scan in scans]
     rows = []
+    stale, written = set[str](), set[str]()
     for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
-        stem = f"{prefix}_trc-{scan.entry.tracer}"
-        image = f"{stem}_space-{SPACE}_res-2_desc-suvr_pet.nii.gz"
-        transform = f"{stem}_from-pet_to-{SPACE}_mode-image_xfm.nii.gz"
-        paths = [
-            space.folder / name for name in (image, transform, image.replace(".nii.gz", ".json"))
-        ]
-        if scan.ok:
-            for path, content in zip(paths, scan.files(space.cache), strict=False):
-                write_bytes(path, content)
-            write_json(paths[-1], _sidecar(scan, settings))
-        else:
-            image = transform = ""
-            for path in paths:  # from an earlier run, when this name stood for another scan
-                path.unlink(missing_ok=True)
-        status = "ok" if scan.ok else "failed"
-        row = {"status": status, "reason": scan.reason, "image": image, "transform": transform}
-        rows.append(row | {"tracer": scan.entry.tracer} | scan.figures)
+        kept = _write_scan(scan, prefix, settings, space) if scan.ok else {}
+        written.update(kept.values())
+        for tracer in [scan.entry.tracer] if scan.entry.tracer else PROTOCOLS:
+            stale.update(_names(prefix, tracer).values())
+        rows.append(
+            {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
+            | {name: kept.get(name, "") for name in ("image", "transform")}
+            | {"tracer": scan.entry.tracer}
+            | scan.figures
+        )
+    for name in stale - written:  # from an earlier run, with another scan or recipe
+        (space.folder / name).unlink(missing_ok=True)
     write_json(
         space.folder / "derivatives" / "dataset_description.json",
         {
@@ -81,6 +73,27 @@ def write_derivatives(
     return tables
 
 
+def _write_scan(
+    scan: Prepared, prefix: str, settings: Preprocess, space: Workspace
+) -> dict[str, str]:
+    """Returns the names of the files written."""
+    names, files = _names(prefix, scan.entry.tracer), scan.files(space.cache)
+    for kind, content in files.items():
+        write_bytes(space.folder / names[kind], content)
+    write_json(space.folder / names["sidecar"], _sidecar(scan, settings))
+    return {kind: names[kind] for kind in (*files, "sidecar")}
+
+
+def _names(prefix: str, tracer: str) -> dict[str, str]:
+    stem = f"{prefix}_trc-{tracer}"
+    image = f"{stem}_space-{SPACE}_res-2"
+    return {kind: f"{image}_label-{kind}_probseg.nii.gz" for kind in FILES[2:]} | {
+        "image": f"{image}_desc-suvr_pet.nii.gz",
+        "sidecar": f"{image}_desc-suvr_pet.json",
+        "transform": f"{stem}_from-pet_to-{SPACE}_mode-image_xfm.nii.gz",
+    }
+
+
 def _sidecar(scan: Prepared, settings: Preprocess) -> dict[str, object]:
     return {
         "TracerName": scan.entry.tracer,
@@ -88,7 +101,11 @@ def _sidecar(scan: Prepared, settings: Preprocess) -> dict[str, object]:
         "Space": SPACE,
         "Resolution": "2 mm, on SPM's 91x109x91 grid",
         "SkullStripped": True,
-        "ReferenceRegion": reference_region(scan.entry.tracer)[0],
+        "ReferenceRegion": reference_region(settings, scan.entry.tracer).name,
+        "Route": "none" if scan.entry.in_mni else settings.route,
+        "PartialVolumeCorrection": f"Müller-Gärtner, {settings.psf_mm:g} mm"
+        if settings.pvc
+        else "none",
         "SmoothingFWHM": max(settings.smoothing_mm, scan.entry.smoothed_mm),
         "Simulated": scan.entry.simulated,
     }

@@ -11,8 +11,7 @@ from petvit.errors import PetvitError
 
 _Result = TypeVar("_Result")
 
-# Starting a worker costs about as much as this many scans.
-_WORTH_A_WORKER = 8
+_STARTING_A_WORKER_S = 4.8
 
 
 def cores(jobs: int | None) -> int:
@@ -23,10 +22,13 @@ def cores(jobs: int | None) -> int:
 
 
 def each(
-    function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]], jobs: int
+    function: Callable[..., _Result],
+    calls: Sequence[tuple[Any, ...]],
+    jobs: int,
+    seconds: float = 0.6,
 ) -> Iterator[_Result]:
-    """The result of each call, in order. Every worker has one thread."""
-    workers = max(1, min(jobs, len(calls) // _WORTH_A_WORKER))
+    """The result of each call, in order, each taking about `seconds`. A worker has one thread."""
+    workers = max(1, min(jobs, int(len(calls) * seconds / _STARTING_A_WORKER_S)))
     # Idle workers exit soon, to free their memory for the network. One that exits just as more work
     # arrives is replaced and nothing is lost, so joblib's warning about it would only alarm.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.labels import label_key
-from petvit.cohorts.reading import Scans, read_cohort
+from petvit.cohorts.reading import read_cohort
+from petvit.cohorts.routes import with_images
+from petvit.cohorts.rows import Images, Scans
 from petvit.encoding.features import FeatureExtractor
 from petvit.errors import PetvitError, listing
 from petvit.evaluation.scores import Outcomes, Scores, score
@@ -22,7 +24,7 @@ from petvit.storage.tables import write_table
 from petvit.workflows.derivatives import protect_inputs, write_derivatives
 from petvit.workflows.measuring import extractor_for, measure
 from petvit.workflows.preparation import cache_keys, prepare
-from petvit.workflows.results import PredictResult, prediction_table, write_metrics
+from petvit.workflows.results import PredictResult, notes_on, prediction_table, write_metrics
 from petvit.workflows.workspace import workspace
 
 
@@ -32,6 +34,9 @@ def predict(
     output: str | Path,
     *,
     tracer: str | None = None,
+    t1: Images | None = None,
+    ct: Images | None = None,
+    orientation: str | None = None,
     settings: Settings = (),
     jobs: int | None = None,
     device: str = "auto",
@@ -46,7 +51,10 @@ def predict(
     """
     model = model if isinstance(model, Model) else load_model(model)
     recipe = model.recipe
-    cohort = _matched(read_cohort(scans, tracer, fallback_tracer=model.tracer), model)
+    given = read_cohort(
+        scans, tracer, fallback_tracer=model.tracer, t1=t1, ct=ct, orientation=orientation
+    )
+    cohort = with_images(_matched(given, model), recipe.preprocess, fixed=True)
     extractor = _extractor(model, settings, device)
     with workspace(output, "predict", jobs=jobs, progress=progress, cache=cache) as space:
         protect_inputs(cohort, space)
@@ -71,7 +79,14 @@ def predict(
         simulated = model.simulated or any(entry.simulated for entry in cohort)
         tables = write_derivatives(prepared, recipe.preprocess, space)
         result = PredictResult(
-            space.folder, *tables, simulated, model, predictions, scores, **vars(known)
+            space.folder,
+            *tables,
+            simulated,
+            notes_on(prepared),
+            model,
+            predictions,
+            scores,
+            **vars(known),
         )
         write_table(space.folder / "predictions.tsv", predictions)
         write_text(space.folder / "recipe.toml", recipe.to_toml())
@@ -94,7 +109,7 @@ def _matched(cohort: Cohort, model: Model) -> Cohort:
     """The cohort with the model's spelling of each label, if its tracer and classes fit."""
     spellings = {label_key(name): name for name in ("", *model.classes)}
     problems = []
-    for entry in cohort:
+    for entry in included(cohort):
         if entry.tracer != model.tracer:
             problems.append(
                 f"{entry.name}: the tracer is {entry.tracer}, but the model's is {model.tracer}"
@@ -104,7 +119,9 @@ def _matched(cohort: Cohort, model: Model) -> Cohort:
             problems.append(f"{entry.name}: the label {entry.label!r} is not one of {classes}")
     if problems:
         raise PetvitError(listing("these scans do not match the model", problems))
-    return [replace(entry, label=spellings[label_key(entry.label)]) for entry in cohort]
+    return [
+        replace(entry, label=spellings.get(label_key(entry.label), entry.label)) for entry in cohort
+    ]
 
 
 def _extractor(model: Model, settings: Settings, device: str) -> FeatureExtractor:

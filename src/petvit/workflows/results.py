@@ -1,5 +1,6 @@
 """What the commands return, and the tables and summaries that they share."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from petvit.classifiers.fitting import CLASSIFIERS
-from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.cohort import EXCLUDED, Cohort
 from petvit.errors import listing
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
 from petvit.storage.files import write_json
 from petvit.workflows.derivatives import identities
+from petvit.workflows.preparation import Prepared
 
 _SIMULATED = "SIMULATED DATA: these results say nothing about patients."
 
@@ -25,11 +27,17 @@ class PreprocessResult:
     scans: pd.DataFrame
     regional_means: pd.DataFrame
     simulated: bool
+    notes: list[str]
 
     @property
     def failed(self) -> pd.DataFrame:
-        """The rows of `scans` that failed, each with its `reason`."""
-        return self.scans[self.scans["status"] == "failed"]
+        """The rows of `scans` that failed their checks, each with its `reason`."""
+        return self.scans[self.scans["status"] == "failed"].drop(self.excluded.index)
+
+    @property
+    def excluded(self) -> pd.DataFrame:
+        """The rows that the cohort's `exclude` column left out."""
+        return self.scans[self.scans["reason"].str.startswith(EXCLUDED)]
 
     @property
     def report(self) -> Path:
@@ -37,16 +45,15 @@ class PreprocessResult:
 
     def __repr__(self) -> str:
         lines = [_SIMULATED] * self.simulated
-        lines.append(
-            f"{len(self.scans) - len(self.failed)} of {len(self.scans)} scans passed their checks."
-        )
+        checked = len(self.scans) - len(self.excluded)
+        lines.append(f"{checked - len(self.failed)} of {checked} scans passed their checks.")
         if len(self.failed):
             reasons = [
                 f"{row.subject} {row.session}".strip() + f": {row.reason}"
                 for row in self.failed.itertuples()
             ]
             lines.append(listing("Failed", reasons))
-        return "\n".join([*lines, *self._findings(), f"Report: {self.report}"])
+        return "\n".join([*lines, *self.notes, *self._findings(), f"Report: {self.report}"])
 
     def _findings(self) -> list[str]:
         return []
@@ -97,6 +104,19 @@ class PredictResult(PreprocessResult):
             count = self.scores[model.classifier.name].confusion.sum()
             lines += [f"External test on {count} scans:", *_score_lines(self.scores, model)]
         return lines
+
+
+def notes_on(scans: list[Prepared]) -> list[str]:
+    """What a reader should know of the scans as a whole."""
+    notes = []
+    if excluded := sum(bool(scan.entry.excluded) for scan in scans):
+        notes.append(f"The exclude column left out {excluded} more.")
+    checked = [scan for scan in scans if scan.entry.label and not scan.entry.excluded]
+    if failed := Counter(scan.entry.label for scan in checked if not scan.ok):
+        sizes = sorted(Counter(scan.entry.label for scan in checked).items())
+        counts = ", ".join(f"{label} {failed[label]} of {size}" for label, size in sizes)
+        notes.append(f"Failures by class: {counts}.")
+    return notes
 
 
 def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:

@@ -7,9 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from petvit.classifiers.validation import cross_validate
-from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.labels import order_classes
-from petvit.cohorts.reading import Table, read_cohort, single_tracer
+from petvit.cohorts.reading import read_cohort, single_tracer
+from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
+from petvit.cohorts.rows import Table
 from petvit.encoding.features import FeatureExtractor
 from petvit.errors import PetvitError, listing
 from petvit.evaluation.folds import assign_folds, people_per_class
@@ -20,13 +22,12 @@ from petvit.model.saving import save_model
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Evaluate, Recipe, Settings, load_recipe
 from petvit.report.pages import write_report
-from petvit.scans.reading import is_readable
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
 from petvit.workflows.derivatives import identities, protect_inputs, write_derivatives
 from petvit.workflows.measuring import export_features, extractor_for, measure
-from petvit.workflows.preparation import Prepared, cache_keys, prepare
-from petvit.workflows.results import RunResult, prediction_table, write_metrics
+from petvit.workflows.preparation import Prepared, cache_keys, is_readable, prepare
+from petvit.workflows.results import RunResult, notes_on, prediction_table, write_metrics
 from petvit.workflows.workspace import Workspace, workspace
 
 
@@ -36,6 +37,7 @@ def run(
     *,
     tracer: str | None = None,
     positive: str | None = None,
+    orientation: str | None = None,
     recipe: str | Path | Recipe = "default",
     settings: Settings = (),
     features: bool = False,
@@ -52,8 +54,8 @@ def run(
     recipe = load_recipe(recipe, settings)
     if positive is not None:
         recipe = recipe.changed({"evaluate.positive": positive})
-    study = plan_study(read_cohort(cohort, tracer, labelled=True), recipe)
-    extractor = extractor_for(recipe, study.cohort[0].tracer, device)
+    study = plan_study(read_cohort(cohort, tracer, labelled=True, orientation=orientation), recipe)
+    extractor = extractor_for(recipe, study.tracer, device)
     with workspace(
         output, "run", jobs=jobs, progress=progress, cache=cache, after="preprocess"
     ) as space:
@@ -68,19 +70,25 @@ class Study:
     keys: list[str]
     classes: tuple[str, ...]
     recipe: Recipe
+    tracer: str
+    notes: list[str]
 
 
-def plan_study(cohort: Cohort, recipe: Recipe) -> Study:
-    single_tracer(cohort)
+def plan_study(given: Cohort, recipe: Recipe) -> Study:
+    settings, tracer = recipe.preprocess, single_tracer(given)
+    everyone = with_images(given, settings)
+    cohort = included(everyone)
     classes = order_classes((entry.label for entry in cohort), recipe.evaluate.positive)
     _folds(cohort, classes, recipe.evaluate)
-    keys = cache_keys(cohort, recipe.preprocess)
-    _, first, content, copies = np.unique_all(keys)
+    refuse_telling_mix(cohort, settings)
+    keys = cache_keys(everyone, settings)
+    _, first, content, copies = np.unique_all([key for key in keys if key])
     # Two failed downloads are often identical too, but they are only failed scans.
     files = zip(first.tolist(), copies.tolist(), strict=True)
-    copied = np.array([n > 1 and is_readable(cohort[at].pet) for at, n in files])
+    copied = np.array([n > 1 and is_readable(cohort[at], settings) for at, n in files])
     refuse_shared_scans(cohort, (content[:, None] == content) & copied[content])
-    return Study(cohort, keys, classes, recipe.changed({"evaluate.positive": classes[-1]}))
+    recipe = recipe.changed({"evaluate.positive": classes[-1]})
+    return Study(everyone, keys, classes, recipe, tracer, unused_images(given, settings))
 
 
 def run_study(
@@ -111,7 +119,8 @@ def run_study(
     predictions.insert(2, "fold", folds)
 
     tables = write_derivatives(prepared, recipe.preprocess, space)
-    result = RunResult(folder, *tables, model.simulated, model, predictions, scores)
+    notes = notes_on(prepared) + study.notes
+    result = RunResult(folder, *tables, model.simulated, notes, model, predictions, scores)
     save_model(model, folder / "model")
     export_features(passed, measured if export else None, space)
     write_table(folder / "predictions.tsv", predictions)
@@ -124,6 +133,7 @@ def run_study(
         scans=prepared,
         recipe=recipe,
         simulated=model.simulated,
+        notes=notes,
         model=model,
         scores=scores,
     )

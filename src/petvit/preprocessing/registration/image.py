@@ -1,13 +1,14 @@
 """The scan as registration sees it: reduced, blurred, and sampled at any position."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from petvit.brain.grid import Grid
+from petvit.brain.grid import FWHM_PER_SIGMA, Grid
 from petvit.errors import ScanError
 from petvit.scans.scan import Scan
 
@@ -55,6 +56,26 @@ def blurred(scan: Scan, fwhm_mm: float, slopes: bool = False) -> Sampler:
     return replace(Sampler.of(channels, grid), measured=mask)
 
 
+def blur(channels: torch.Tensor, grid: Grid, fwhm_mm: float, step: int = 1) -> torch.Tensor:
+    """Smooth (C, *grid.shape) by matrix products, at every `step`-th voxel."""
+    for size, spacing in zip(grid.shape, grid.spacing, strict=True):
+        matrix = _gaussian(size, fwhm_mm / FWHM_PER_SIGMA / spacing)[::step]
+        channels = torch.tensordot(channels, matrix, dims=([1], [1]))
+    return channels
+
+
+@lru_cache(64)
+def _gaussian(size: int, sigma: float) -> torch.Tensor:
+    return torch.from_numpy(ndimage.gaussian_filter1d(np.eye(size), sigma, axis=0)).float()
+
+
+def resized(channels: torch.Tensor, grid: Grid) -> torch.Tensor:
+    """Interpolate (C, X, Y, Z) onto a grid with the same corners."""
+    return functional.interpolate(channels[None], grid.shape, mode="trilinear", align_corners=True)[
+        0
+    ]
+
+
 def reduce(scan: Scan, spacing_mm: float) -> Scan:
     """Average blocks of voxels, as many as fit within the spacing."""
     shape = np.array(scan.voxels.shape)
@@ -63,6 +84,17 @@ def reduce(scan: Scan, spacing_mm: float) -> Scan:
     step = np.diag([*blocks, 1.0])
     step[:3, 3] = (blocks - 1) / 2
     return Scan(voxels.numpy(), scan.affine @ step)
+
+
+def crop(scan: Scan, points: np.ndarray, margin_mm: float) -> Scan:
+    """The part of a scan that lies around some points (N, 3)."""
+    indices, margin = scan.grid.indices(points), margin_mm / scan.grid.spacing
+    low = np.floor(indices.min(axis=0) - margin).clip(0).astype(int)
+    high = np.ceil(indices.max(axis=0) + margin + 1).clip(0).astype(int)
+    shift = np.eye(4)
+    shift[:3, 3] = low
+    voxels = scan.voxels[tuple(map(slice, low, high))]
+    return Scan(np.ascontiguousarray(voxels), scan.affine @ shift, scan.stated)
 
 
 def brightness(scan: Scan) -> float:

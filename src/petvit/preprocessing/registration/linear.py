@@ -42,10 +42,11 @@ _SETTLE = _Stage(3, 9, 6, 12, iterations=12, shape_prior=3, size_prior=3, outlin
 class AffineFit:
     matrix: np.ndarray  # 4x4, from MNI millimetres to the scan's
     margin: float  # log of how much worse the best fit in another orientation is
+    thorough: bool  # whether every start has been tried
 
 
-def fit_affine(scan: Scan) -> AffineFit:
-    """Fit a levelled scan in any pose. A doubtful fit is tried again from many more starts."""
+def fit_affine(scan: Scan, thorough: bool = False) -> AffineFit:
+    """Fit a levelled scan in any pose; from many more starts if `thorough`, or if in doubt."""
     rough = reduce(scan, 5)
     images = {
         stage: blurred(rough, stage.scan_fwhm, slopes=True) for stage in (_SEARCH, _NARROW, _SETTLE)
@@ -54,18 +55,18 @@ def fit_affine(scan: Scan) -> AffineFit:
     upright = Rotation.from_euler("x", [[-25], [0], [25]], degrees=True)
     anyhow = Rotation.create_group("I")
     starts = np.r_[_starts(upright, centres), _starts(anyhow, centres[:1])]
-    fit = _narrow_down(starts, images, keep=8)
-    if fit.margin < _DOUBTFUL_MARGIN:
-        around = centres[0] + 35 * np.r_[np.eye(3), -np.eye(3)]
-        fit = _narrow_down(np.r_[starts, _starts(anyhow, around)], images, keep=40)
-    return fit
+    if not thorough and (fit := _narrow_down(starts, images, False)).margin >= _DOUBTFUL_MARGIN:
+        return fit
+    around = centres[0] + 35 * np.r_[np.eye(3), -np.eye(3)]
+    return _narrow_down(np.r_[starts, _starts(anyhow, around)], images, True)
 
 
 def _starts(turns: Rotation, centres: np.ndarray) -> np.ndarray:
     return np.array([np.c_[turn * _SIZE, at] for turn, at in product(turns.as_matrix(), centres)])
 
 
-def _narrow_down(poses: np.ndarray, images: dict[_Stage, Sampler], keep: int) -> AffineFit:
+def _narrow_down(poses: np.ndarray, images: dict[_Stage, Sampler], thorough: bool) -> AffineFit:
+    keep = 40 if thorough else 8
     poses, _ = _refine(poses, _SEARCH, images[_SEARCH])
     poses, _ = _refine(_distinct(poses, keep), _NARROW, images[_NARROW])
     poses = _distinct(poses, max(3, keep // 8))
@@ -76,6 +77,7 @@ def _narrow_down(poses: np.ndarray, images: dict[_Stage, Sampler], keep: int) ->
     return AffineFit(
         np.r_[np.c_[matrix, centre - matrix @ _CENTRE], [[0, 0, 0, 1]]],
         margin=float(np.min(rivals - costs[0], initial=3)),
+        thorough=thorough,
     )
 
 

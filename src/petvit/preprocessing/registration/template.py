@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 import torch
-from scipy import ndimage
 from scipy.optimize import nnls
 
 from petvit.brain.atlas import aal2
-from petvit.brain.grid import FWHM_PER_SIGMA, MNI, Grid
+from petvit.brain.grid import MNI, Grid
 from petvit.brain.tissues import surroundings, tissues
+from petvit.preprocessing.registration.image import blur
 
 _MARGIN = 8  # voxels; the scalp reaches past the MNI grid
 
@@ -78,9 +78,7 @@ def _sample(
 ) -> Template:
     grid, distance, _ = surroundings(_MARGIN)
     maps = torch.from_numpy(np.array([np.pad(part, _MARGIN) for part in brain] + head, np.float32))
-    for size, spacing in zip(grid.shape, grid.spacing, strict=True):
-        blur = ndimage.gaussian_filter1d(np.eye(size), fwhm_mm / FWHM_PER_SIGMA / spacing, axis=0)
-        maps = torch.tensordot(maps, torch.from_numpy(blur[::step]).float(), dims=([1], [1]))
+    maps = blur(maps, grid, fwhm_mm, step)
     grid, distance = grid.every(step), distance[::step, ::step, ::step]
     near = distance <= reach_mm
     return Template(

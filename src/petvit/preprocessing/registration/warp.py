@@ -6,8 +6,9 @@ import nibabel as nib
 import numpy as np
 import torch
 
-from petvit.brain.grid import MNI
-from petvit.preprocessing.registration.image import Sampler
+from petvit.brain.grid import MNI, Grid
+from petvit.brain.tissues import brain_mask
+from petvit.preprocessing.registration.image import Sampler, resized
 from petvit.scans.scan import Scan
 
 KNOTS = MNI.every(3)
@@ -16,20 +17,42 @@ KNOTS = MNI.every(3)
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """Where each knot lies in the scan's RAS millimetres, shaped (*KNOTS.shape, 3).
+    """Where each knot lies in the scan's RAS millimetres, shaped (*grid.shape, 3).
 
     It is linear between knots, as in ITK, so other tools reproduce petvit's image from it.
     """
 
     knots: np.ndarray
 
-    def positions(self) -> np.ndarray:
-        """Where each MNI voxel lies in the scan."""
-        knots = torch.from_numpy(self.knots).permute(3, 0, 1, 2)[None]
-        full = torch.nn.functional.interpolate(
-            knots, MNI.shape, mode="trilinear", align_corners=True
-        )
-        return full[0].permute(1, 2, 3, 0).numpy()
+    @property
+    def grid(self) -> Grid:
+        """`KNOTS`, or a finer grid with the same corners."""
+        return MNI.every((MNI.shape[0] - 1) // (len(self.knots) - 1))
+
+    def positions(self, grid: Grid = MNI) -> np.ndarray:
+        """Where each voxel of a grid with the MNI grid's corners lies in the scan."""
+        knots = torch.from_numpy(self.knots).permute(3, 0, 1, 2)
+        return resized(knots, grid).permute(1, 2, 3, 0).numpy()
+
+    def then(self, matrix: np.ndarray) -> "Warp":
+        """The warp to another scan, given the 4x4 matrix from this scan to that."""
+        return Warp(nib.affines.apply_affine(matrix, self.knots).astype(np.float32))
+
+    def in_brain(self) -> np.ndarray:
+        """Where the brain's share of `KNOTS` lies in the scan, shaped (N, 3)."""
+        return self.positions(KNOTS)[brain_mask()[::3, ::3, ::3]]
+
+    def pull(self, maps: np.ndarray, grid: Grid) -> np.ndarray:
+        """Carry maps (K, *MNI.shape) the other way, onto a grid in the scan's space."""
+        coarse = grid.spanned(4)
+        targets = torch.from_numpy(coarse.points())
+        forward = Sampler.of(np.moveaxis(self.knots, -1, 0), self.grid)
+        back = torch.from_numpy(np.linalg.inv(self.slopes().mean(axis=(0, 1, 2))).T).float()
+        points = torch.zeros_like(targets)
+        for _ in range(25):  # damped, since the warp stretches some parts far more than its mean
+            points += 0.6 * (targets - forward(points)[0].permute(1, 2, 3, 0)) @ back
+        points = resized(points.permute(3, 0, 1, 2), grid).permute(1, 2, 3, 0)
+        return Sampler.of(maps, MNI)(points)[0].numpy()
 
     def resample(self, scan: Scan) -> np.ndarray:
         """The scan on the MNI grid, NaN where it has no data."""
@@ -41,7 +64,7 @@ class Warp:
     def slopes(self) -> np.ndarray:
         """At each knot, the 3x3 derivative of the scan's millimetres by MNI millimetres."""
         by_index = np.stack(np.gradient(self.knots, axis=(0, 1, 2)), axis=-1)
-        return by_index @ np.linalg.inv(KNOTS.affine[:3, :3])
+        return by_index @ np.linalg.inv(self.grid.affine[:3, :3])
 
     def jacobians(self) -> np.ndarray:
         """The scan's volume per unit of MNI volume, at each knot. Negative means mirrored."""
@@ -49,7 +72,7 @@ class Warp:
 
     def to_itk(self) -> nib.Nifti1Image:
         """A displacement field as ANTs and SimpleITK read it: five axes, vectors in LPS."""
-        vectors = (self.knots - KNOTS.points()) * np.array([-1, -1, 1], np.float32)
-        image = KNOTS.image(vectors[:, :, :, None, :])
+        vectors = (self.knots - self.grid.points()) * np.array([-1, -1, 1], np.float32)
+        image = self.grid.image(vectors[:, :, :, None, :])
         image.header.set_intent("vector")
         return image

@@ -1,0 +1,85 @@
+"""One row of a cohort becomes a checked `Entry`."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from petvit.cohorts.cohort import EXCLUDED, Entry
+from petvit.cohorts.rows import Row
+from petvit.errors import PetvitError
+from petvit.scans.identity import dicom_tracer, recorded_tracer
+from petvit.scans.reading import Source
+from petvit.scans.sides import orientation_named
+from petvit.scans.tracers import tracer_named
+
+_YES = ("true", "yes", "y", "1", "x")
+_NO = ("", "false", "no", "n", "0", "0.0", "ok", "keep", "include", "pass")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the command says of every row."""
+
+    tracer: str
+    fallback_tracer: str  # for a scan whose tracer nothing states
+    orientation: str
+    labelled: bool
+
+
+def entry_of(row: Row, given: Given) -> Entry:
+    subject, session, mark = row.cells["subject"], row.cell("session"), row.cell("exclude")
+    label = "-" if row.cells.get("label") == "-" else row.cell("label")
+    images = {name: i.absolute() if isinstance(i, Path) else i for name, i in row.images.items()}
+    if subject and mark.casefold() not in _NO:  # whatever else is wrong with it
+        why = EXCLUDED + ("" if mark.casefold() in _YES else f": {mark}")
+        return Entry(subject, session, images.get("pet", Path()), "", label, excluded=why)
+    needed = {"subject": subject, "pet": "pet" in images, "label": label or not given.labelled}
+    if empty := [column for column, present in needed.items() if not present]:
+        raise PetvitError(f"no {' and no '.join(empty)} is given")
+    require_file(row.images["pet"])
+
+    millimetres = (row.cell("smoothed_mm") or "0").replace(",", ".").removesuffix("mm").strip()
+    smoothed = pd.to_numeric(millimetres, errors="coerce")
+    if not 0 <= smoothed <= 30:
+        raise PetvitError(f"smoothed_mm is {row.cell('smoothed_mm')!r}; give 0 to 30 millimetres")
+    space = row.cell("space").casefold() or "native"
+    if not re.fullmatch(r"native|mni|mni152\w*", space):
+        raise PetvitError(f"space is {row.cell('space')!r}; give native or MNI")
+    return Entry(
+        subject=subject,
+        session=session,
+        pet=images["pet"],
+        tracer=_tracer(row, images["pet"], given),
+        label=label,
+        smoothed_mm=float(smoothed),
+        in_mni=space != "native",
+        simulated=row.cell("simulated").casefold() in _YES,
+        t1=images.get("t1"),
+        ct=images.get("ct"),
+        orientation=orientation_named(row.cell("orientation")) or given.orientation,
+    )
+
+
+def require_file(image: Source) -> None:
+    if isinstance(image, Path) and not os.access(image, os.R_OK):
+        raise PetvitError(f"{image} does not exist or cannot be read")
+
+
+def _tracer(row: Row, pet: Source, given: Given) -> str:
+    claims = {
+        "the table": row.cell("tracer"),
+        "--tracer": given.tracer,
+        "its name or sidecar": recorded_tracer(pet),
+    }
+    tracers = {source: tracer_named(text) for source, text in claims.items() if text}
+    if len(set(tracers.values())) > 1:
+        raise PetvitError(
+            "the tracer is " + " but ".join(f"{t} by {s}" for s, t in tracers.items())
+        )
+    tracer = next(iter(tracers.values()), "") or dicom_tracer(pet) or given.fallback_tracer
+    if not tracer:
+        raise PetvitError("no tracer is given; add a tracer column or give --tracer")
+    return tracer_named(tracer)

@@ -1,0 +1,66 @@
+"""A head as a T1 or CT shows it, and the fit of that head to a PET."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+from petvit.brain.grid import Grid
+from petvit.preprocessing.registration.image import blur, blurred, reduce
+from petvit.preprocessing.registration.rigid import fit_rigid, nearest_rigid
+from petvit.preprocessing.registration.warp import Warp
+from petvit.scans.scan import Scan
+
+
+class Part(IntEnum):
+    """Parts of the head that take up tracer differently."""
+
+    CORTEX = 0
+    DEEP_GREY = 1
+    CEREBELLAR_GREY = 2
+    WHITE = 3
+    BRAINSTEM = 4
+    CSF = 5
+    SKULL = 6
+    SOFT = 7
+
+
+GREY = slice(Part.CORTEX, Part.WHITE)
+BRAIN = slice(Part.CORTEX, Part.SKULL)
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """All in one world space."""
+
+    image: Scan  # for the report, from 0 (black) to 1 (white)
+    warp: Warp
+    parts: np.ndarray  # (len(Part), *grid.shape), each voxel's fractions; the rest is air
+    grid: Grid
+
+    def moved(self, matrix: np.ndarray) -> "Anatomy":
+        return replace(
+            self,
+            image=Scan(self.image.voxels, matrix @ self.image.affine),
+            warp=self.warp.then(matrix),
+            grid=Grid(self.grid.shape, matrix @ self.grid.affine),
+        )
+
+
+def align(anatomy: Anatomy, pet: Scan, pet_warp: Warp) -> np.ndarray:
+    """The rigid 4x4 matrix from the anatomy to a levelled PET.
+
+    Both heads have been fitted to the template already, which gives a start whatever their
+    headers say. The parts enter at two resolutions, since the scanner's is not known.
+    """
+    parts, grid = torch.from_numpy(anatomy.parts), anatomy.grid
+    step = max(1, round(3.5 / grid.spacing.mean()))
+    maps = torch.cat([blur(parts, grid, fwhm_mm, step) for fwhm_mm in (6, 12)]).numpy()
+    near = maps[len(Part) :][BRAIN].sum(axis=0) > 0.1
+    return fit_rigid(
+        grid.every(step).points()[near],
+        maps[:, near].T,
+        blurred(reduce(pet, 2.6), 4, slopes=True),
+        nearest_rigid(anatomy.warp.in_brain(), pet_warp.in_brain()),
+    ).matrix

@@ -1,0 +1,63 @@
+"""The region that uptake is divided by."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from petvit.brain.atlas import Voi, centiloid_voi
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import brain_mask
+from petvit.errors import PetvitError, ScanError
+from petvit.recipe import Preprocess
+from petvit.scans.identity import digest
+from petvit.scans.reading import read_scan
+from petvit.scans.tracers import is_amyloid
+
+_VOIS: dict[str, Voi] = {
+    "whole_cerebellum": "WhlCbl",
+    "cerebellar_grey": "CerebGry",
+    "pons": "Pons",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    name: str
+    mask: np.ndarray  # on the MNI grid, inside the brain
+
+
+def reference_region(settings: Preprocess, tracer: str) -> Reference:
+    if settings.reference_mask:
+        path = settings.reference_mask
+        return Reference("the user's mask", _read_mask(path, digest(path)))
+    name = settings.reference
+    if name == "auto":
+        name = "whole_cerebellum" if is_amyloid(tracer) else "global"
+    if name == "global":
+        return Reference("whole brain", brain_mask())
+    return Reference(name.replace("_", " "), centiloid_voi(_VOIS[name]))
+
+
+@lru_cache(1)
+def _read_mask(path: Path, _content: str) -> np.ndarray:
+    try:
+        scan = read_scan(path, None)
+    except ScanError as error:
+        raise PetvitError(f"cannot use the reference mask {path}: {error}") from error
+    voxels = np.nan_to_num(scan.voxels)
+    labels = np.unique(voxels[voxels > 0])
+    if len(labels) > 1 and labels.max() > 1.001:
+        raise PetvitError(
+            f"the reference mask {path} has {len(labels)} different values; give a single region, "
+            "as ones and zeros or as probabilities"
+        )
+    mask = MNI.resample(voxels / labels.max(), scan.affine, order=1) >= 0.5
+    inside = mask & brain_mask()
+    if inside.sum() < max(10, 0.8 * mask.sum()):
+        raise PetvitError(
+            f"only {inside.sum() * 8 / 1000:.2f} ml of the reference mask {path} lies in the "
+            "template's brain, and the rest outside it; give a mask in MNI space"
+        )
+    return inside

@@ -1,0 +1,128 @@
+"""Which format a path holds, and which files belong to it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from nibabel.openers import ImageOpener
+
+from petvit.errors import ScanError
+
+MAX_FILES = 50_000
+
+_NIFTI = re.compile(r"\.(nii|hdr|img)(\.gz)?$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.(nii|hdr|img|v)(\.gz)?$", re.IGNORECASE)
+_CONVERT = "convert it to NIfTI"
+# A pattern for the start of the content, one for the name, and what to say.
+_OTHERS = [
+    (rb"\s*<(!doctype|html|head|\?xml)", r"$^", "a web page, not an image; download it again"),
+    (rb"version https://git-lfs|(\.\./)*(\.git)?/annex/", r"$^", "only a pointer; fetch its data"),
+    (rb"\s*!\s*interfile", r"\.(i|hv|h33|i33|i\.hdr)$", f"Interfile; {_CONVERT} with XMedCon"),
+    (rb"PK\x03\x04", r"\.(zip|tar|tgz|tar\.gz|7z|rar)$", "an archive; unpack it"),
+    (rb"CDF\x01", r"\.mnc(\.gz)?$", f"MINC; {_CONVERT} with mnc2nii"),
+    (rb"NRRD", r"\.(nrrd|nhdr)$", f"NRRD; {_CONVERT} with 3D Slicer or SimpleITK"),
+    (rb"ObjectType", r"\.mh[ad]$", f"MetaImage; {_CONVERT} with 3D Slicer or SimpleITK"),
+    (rb"(?!)", r"\.mg[hz]$", f"FreeSurfer's MGH; {_CONVERT} with nib-convert"),
+    (rb"(?!)", r"\.(par|rec)$", f"Philips PAR/REC; {_CONVERT} with dcm2niix"),
+    (rb"\x89PNG|\xff\xd8\xff|%PDF", r"$^", "a picture or a document; give the scan itself"),
+]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`path` is the file to open; for DICOM, the folder, or a file of the series that is meant."""
+
+    kind: Literal["nifti", "ecat", "dicom"]
+    path: Path
+    files: tuple[Path, ...]
+
+
+def locate(path: Path) -> Stored:
+    """The image at a path. A folder holds DICOM, at any depth, or a single other image."""
+    if not path.is_dir():
+        stored = _file(path)
+        if stored.kind == "dicom":
+            return Stored("dicom", path, tuple(filter(_is_dicom, _files(path.parent, deep=False))))
+        return stored
+    files = _files(path, deep=True)
+    if dicom := tuple(filter(_is_dicom, files)):
+        return Stored("dicom", path, dicom)
+    images = {file.parent / stem(file): file for file in files if _SUFFIX.search(file.name)}
+    if len(images) == 1:
+        return _file(*images.values())
+    for file in files:
+        _refuse_other(file, b"", "the folder holds")
+    if images:
+        raise ScanError(f"the folder holds {len(images)} images and no DICOM; give one of them")
+    raise ScanError("the folder holds no DICOM, NIfTI, Analyze or ECAT file")
+
+
+def stem(path: Path) -> str:
+    return _SUFFIX.sub("", path.name)
+
+
+def may_name_patient(path: Path) -> bool:
+    """Folders and DICOM files are often named after the patient."""
+    return not _SUFFIX.search(path.name) or path.is_dir() or _is_dicom(path)
+
+
+def _file(path: Path) -> Stored:
+    if _is_dicom(path):
+        return Stored("dicom", path, ())
+    start = _start(path, 64)
+    if not start:
+        raise ScanError("the file is empty")
+    if start.startswith(b"\x1f\x8b") and path.suffix.casefold() == ".gz":
+        with ImageOpener(str(path)) as file:
+            start = file.read(64)
+    if start.startswith(b"MATRIX7"):
+        return Stored("ecat", path, (path,))
+    _refuse_other(path, start, "the file is")
+    if not (match := _NIFTI.search(path.name)):
+        raise ScanError(f"the file is not NIfTI, Analyze, DICOM or ECAT 7; {_CONVERT}")
+    if match[1].casefold() == "nii":
+        return Stored("nifti", path, (path,))
+    spell = str.upper if match[1].isupper() else str.lower
+    header, voxels, matrix = (
+        path.with_name(stem(path) + spell(suffix) + (match[2] or ""))
+        for suffix in (".hdr", ".img", ".mat")
+    )
+    if missing := [name for name, f in ((".hdr", header), (".img", voxels)) if not f.is_file()]:
+        raise ScanError(f"the {missing[0]} half of the Analyze pair is missing")
+    _refuse_other(header, _start(header, 64), "the file is")
+    return Stored("nifti", header, (header, voxels, *[matrix] * matrix.is_file()))
+
+
+def _refuse_other(path: Path, start: bytes, subject: str) -> None:
+    for content, name, advice in _OTHERS:
+        text = start.removeprefix(b"\xef\xbb\xbf")
+        if re.match(content, text, re.IGNORECASE) or re.search(name, path.name, re.IGNORECASE):
+            raise ScanError(f"{subject} {advice}")
+
+
+def _files(folder: Path, deep: bool) -> list[Path]:
+    """Without hidden files, and without what petvit itself has written there."""
+    files: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [f for f in folders if deep and not Path(parent, f, ".petvit").exists()]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+        if len(files) > MAX_FILES:
+            raise ScanError(f"the folder is past the limit of {MAX_FILES:,} files; give one scan's")
+    return sorted(filter(Path.is_file, files))
+
+
+def _is_dicom(path: Path) -> bool:
+    """By its preamble or, in old files without one, by its first group."""
+    start = _start(path, 132)
+    return start[128:] == b"DICM" or (
+        start[:2] in (b"\x02\x00", b"\x08\x00")
+        and start[3:4] == b"\0"
+        and not _NIFTI.search(path.name)
+    )
+
+
+def _start(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)

@@ -1,0 +1,103 @@
+"""What BIDS records about an image, in its sidecars and its name."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from petvit.errors import ScanError
+from petvit.scans.formats import stem
+from petvit.scans.recording import Recording, Times
+
+_FIELDS = (
+    "TracerName",
+    "FrameTimesStart",
+    "FrameDuration",
+    "InjectionStart",
+    "ImageDecayCorrected",
+    "AttenuationCorrection",
+    "Modality",
+)
+_MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
+_SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
+
+
+def read_sidecar(path: Path) -> dict[str, Any]:
+    """The fields that petvit uses. A nearer sidecar overrides a farther one, and any the name."""
+    entities, suffix = _parts(path.name)
+    fields: dict[str, Any] = {}
+    if suffix in _SUFFIXES and entities:
+        fields["Modality"] = _SUFFIXES[suffix]
+    if "trc" in entities:
+        fields["TracerName"] = entities["trc"]
+    if re.match(r"nac(stat|dyn)", entities.get("rec", "")):
+        fields["AttenuationCorrection"] = "none"
+    for file in [*_inherited(path), path.with_name(stem(path) + ".json")]:
+        if file.is_file():
+            try:
+                fields |= json.loads(file.read_bytes()).items()
+            except (ValueError, AttributeError) as error:
+                raise ScanError(f"its sidecar is not a valid JSON object ({error})") from error
+    return {name: fields[name] for name in _FIELDS if fields.get(name) not in (None, "n/a", "")}
+
+
+def with_sidecar(recording: Recording, fields: dict[str, Any]) -> Recording:
+    """The recording, with what the sidecar says in place of what the header does."""
+    correction = str(fields.get("AttenuationCorrection", ""))
+    uncorrected = re.match(
+        r"(no|none|nac|false|uncorrected|not (applied|corrected))\b", correction, re.I
+    )
+    return replace(
+        recording,
+        times=_times(fields, recording.shape[3]) or recording.times,
+        modality=_MODALITIES.get(str(fields.get("Modality")), recording.modality),
+        attenuation_corrected=not uncorrected if correction else recording.attenuation_corrected,
+    )
+
+
+def _times(fields: dict[str, Any], frames: int) -> Times | None:
+    if not {"FrameTimesStart", "FrameDuration"} <= fields.keys():
+        return None
+    try:
+        starts, durations = (
+            np.array(fields[name], float).reshape(-1, 1)
+            for name in ("FrameTimesStart", "FrameDuration")
+        )
+        starts -= float(fields.get("InjectionStart", 0))
+    except (ValueError, TypeError):
+        raise ScanError("the frame and injection times in its sidecar are not numbers") from None
+    if frames == 1 and len(starts) == len(durations) > 1:  # averaged, beside the frames' sidecar
+        return None
+    if len(starts) != frames or len(durations) not in (1, frames):
+        raise ScanError(
+            f"its sidecar has {len(starts)} frame starts and {len(durations)} durations, "
+            f"but the image has {frames} frames"
+        )
+    corrected = str(fields.get("ImageDecayCorrected")).casefold() != "false"
+    return Times(
+        starts, np.broadcast_to(durations, starts.shape), "InjectionStart" in fields, corrected
+    )
+
+
+def _inherited(path: Path) -> list[Path]:
+    """Inside a BIDS dataset, the sidecars whose entities the image has too, farthest first."""
+    entities, suffix = _parts(path.name)
+    folders = list(path.parents)[:4]
+    roots = [at for at, f in enumerate(folders) if (f / "dataset_description.json").is_file()]
+    if "sub" not in entities or not roots:
+        return []
+    return [
+        file
+        for folder in folders[roots[0] :: -1]
+        for file in sorted(folder.glob("*.json"), key=lambda file: file.name.count("_"))
+        if (parts := _parts(file.name))[1] == suffix and parts[0].items() <= entities.items()
+    ]
+
+
+def _parts(name: str) -> tuple[dict[str, str], str]:
+    """A BIDS name's entities and suffix."""
+    base = name.partition(".")[0]
+    return dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", base)), base.rpartition("_")[2]

@@ -1,0 +1,53 @@
+"""Which frames show a tracer's late uptake."""
+
+import numpy as np
+
+from petvit.errors import ScanError
+from petvit.scans.recording import Times
+from petvit.scans.tracers import PROTOCOLS
+
+Window = tuple[float, ...]
+"""Minutes after injection, from and to; empty for the tracer's usual window."""
+
+_SLACK = 5  # minutes by which a scan may outlast the window and still be used whole
+_ENOUGH = 10  # minutes
+
+
+def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
+    """The numbers of the frames to average, in time order."""
+    start, end = times.minutes
+    if not times.since_injection:  # a long scan is then taken to begin at the injection
+        start, end = start - start.min(), end - start.min()
+    middle, order = (start + end) / 2, np.argsort(start, kind="stable")
+    low, high = window or PROTOCOLS[tracer].window
+    span = f"the scan runs from {start.min():.0f} to {end.max():.0f} minutes after injection"
+    inside = (middle >= low) & (middle <= high)
+    if window and (times.since_injection or len(order) > 1):
+        if not inside.any():
+            raise ScanError(f"{span}, outside preprocess.window_minutes ({low:g} to {high:g})")
+        return order[inside[order]]
+
+    late = middle >= PROTOCOLS[tracer].earliest * times.since_injection
+    if not late.any():
+        raise ScanError(
+            f"it is early-phase PET: {span}, and {tracer} is read at {low:g} to {high:g}; give the "
+            "late scan or, if the recorded times are wrong, set preprocess.window_minutes"
+        )
+    length = high - low
+    if late.all() and end.max() - start.min() <= length + _SLACK:
+        return order
+    if (end - start)[inside & late].sum() < _ENOUGH:  # take as long a stretch, as near as can be
+        centre = min(max(low, start[late].min()) + length, end[late].max()) - length / 2
+        distance = abs(middle - centre)
+        inside = distance <= max(length / 2, distance[late].min())
+    return order[(inside & late)[order]]
+
+
+def decay_factors(times: Times, tracer: str) -> np.ndarray:
+    """What to multiply each frame's slices by, to undo any decay that the file has not."""
+    if times.decay_corrected:
+        return np.ones(times.starts.shape, np.float32)
+    rate = np.log(2) / PROTOCOLS[tracer].half_life_s
+    during = rate * times.durations.clip(1e-3)
+    since = rate * (times.starts - times.starts.min())
+    return (np.exp(since) * during / -np.expm1(-during)).astype(np.float32)
