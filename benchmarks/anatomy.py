@@ -1,5 +1,7 @@
 """What else there is of each real head: a T1, a CT, true tissue maps, and frames that move."""
 
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 from scipy import ndimage
@@ -56,6 +58,15 @@ def error_mm(found, true, labels, affine):
 
 def image_of(name, route, rng):
     return t1_of(name) if route == "t1" else ct_of(heads.real_head(name)[0], rng)
+
+
+def wasted(name, route, rng):
+    """The T1 or CT with the wide ventricles and open sulci of the `severe` scans."""
+    head = heads.real_head(name)[0]
+    left = heads.AWKWARD["severe"][2](head, np.ones(head.grid.shape, np.float32), rng)
+    if route == "t1":
+        return Scan(t1_of(name).voxels * left.clip(0.22), head.grid.affine)
+    return ct_of(replace(head, tissue=np.where(left < 0.5, Tissue.CSF, head.tissue)), rng)
 
 
 def true_parts(name):

@@ -1,4 +1,4 @@
-"""Simulated accuracy: python -m benchmarks.preprocessing [varied routes motion return]."""
+"""Simulated accuracy: python -m benchmarks.preprocessing [PART]...."""
 
 import sys
 from dataclasses import replace
@@ -121,6 +121,22 @@ def routes():
         print(title, "change from the PET route:", change.mean().round(3).to_dict())
 
 
+def one_wasted(number):
+    rng, name = np.random.default_rng([7, number]), heads.head_names()[number]
+    scan, rows = heads.scan_head(name, rng, *heads.AWKWARD["severe"])[0], []
+    for route in ("t1", "ct"):
+        settings = SETTINGS.model_copy(update={"route": route})
+        result = normalise(scan, "fdg", settings, **{route: anatomy.wasted(name, route, rng)})
+        rows.append({"route": route, "reason": result.fault} | result.figures)
+    return rows
+
+
+def atrophy():
+    table = table_of(one_wasted, 20)
+    print(table.groupby("route")["reason"].agg(["size", "count"]), set(table["reason"].dropna()))
+    print(table.filter(regex="jacobian|gap|match").agg(["min", "max"]).round(2))
+
+
 def one_moving(number):
     rng, name = np.random.default_rng([5, number]), heads.head_names()[number]
     head, labels = heads.real_head(name)
@@ -163,6 +179,12 @@ def back_to_mni():
 
 
 if __name__ == "__main__":
-    parts = {"varied": five_hundred, "routes": routes, "motion": motion, "return": back_to_mni}
+    parts = {
+        "varied": five_hundred,
+        "routes": routes,
+        "atrophy": atrophy,
+        "motion": motion,
+        "return": back_to_mni,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

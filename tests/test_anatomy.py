@@ -65,7 +65,7 @@ def test_pvc_recovers_grey_matter_uptake(names):
 
 def test_the_t1_route_with_pvc_writes_what_it_used(names, tmp_path):
     rng = np.random.default_rng(1)
-    scan, *truth = heads.scan_head(names[4], rng, *heads.AWKWARD["severe"])
+    scan, *truth = heads.scan_head(names[4], rng, "fdg", 0.5)
     t1 = heads.save(anatomy.elsewhere(anatomy.t1_of(names[4]), rng)[0], tmp_path / "t1.nii.gz")
     settings = ["preprocess.route=t1", "preprocess.pvc=true", "preprocess.reference=pons"]
     pet = heads.save(scan, tmp_path / "pet.nii.gz")
@@ -83,6 +83,16 @@ def test_the_t1_route_with_pvc_writes_what_it_used(names, tmp_path):
 
     petvit.preprocess(pet, tmp_path / "out", tracer="fdg")
     assert not grey.exists()
+
+
+@pytest.mark.parametrize("route", ["t1", "ct"])
+def test_atrophy_and_wide_ventricles_do_not_fail_a_scan(names, route):
+    rng = np.random.default_rng(3)
+    scan, *truth = heads.scan_head(names[2], rng, *heads.AWKWARD["severe"])
+    settings = PET.model_copy(update={"route": route})
+    result = normalise(scan, "fdg", settings, **{route: anatomy.wasted(names[2], route, rng)})
+    assert result.fault is None
+    assert heads.mean_dice(truth, result.warp.positions()) > 0.67
 
 
 def test_another_persons_t1_and_an_image_that_is_no_t1_are_refused(names):
@@ -140,10 +150,12 @@ def test_the_real_ct_aligns(data):
     assert np.linalg.norm(apart, axis=1).mean() < 4  # the FDG's header is itself 3 mm off
 
 
-def test_the_average_ct_aligns_but_only_in_hounsfield_units(data):
+def test_the_average_ct_stays_where_it_is_and_only_in_hounsfield_units(data):
     stored = read_scan(data / "ct-template/scct.nii.gz", "CT")
     with pytest.raises(ScanError, match="not in Hounsfield units"):
         ct_anatomy(stored)
     units = np.interp(stored.voxels, [0, 900, 3100, 5000], [-1000, -100, 100, 2000])
     ct = Scan(units.astype(np.float32), stored.affine)
-    check_ct(ct, ct_anatomy(ct).warp)
+    warp = ct_anatomy(ct).warp
+    still = warp.grid.points()[tissues().brain[::3, ::3, ::3]]
+    assert np.linalg.norm(warp.in_brain() - still, axis=1).mean() < 3.5

@@ -66,7 +66,7 @@ def with_ct(simulated, everyone, tmp_path_factory):
     for row in table.index:
         tissue, affine = read_image(simulated.cohort.parent / simulated.truth["tissues"][row])
         head = Head(tissue.astype(np.uint8), tissue < 0, Grid(tissue.shape, affine))
-        table.loc[row, "ct"] = str(save(ct_of(head, rng), folder / f"{row}.nii"))
+        table.loc[row, "ct"] = str(save(ct_of(head, rng), folder / f"{row}.nii.gz"))
     return table
 
 

@@ -107,7 +107,7 @@ def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
     assert list(result.failed["subject"]) == ["sub-001", "sub-002", "sub-003"]
     assert list(result.predictions["subject"]) == list(training["subject"][3:])
     for text in (str(result), result.report.read_text()):
-        assert "the file is damaged" in text
+        assert "the file is a web page" in text
         assert "the scan is a folder" in text
 
     before = (result.folder / "predictions.tsv").read_text()

@@ -77,10 +77,10 @@ def fault(quality: Quality, tracer: str) -> str | None:
         return "the image has the detail and the contrast of a T1-weighted MRI, not of PET"
     if q.cerebellum_coverage < 0.9:
         return f"only {q.cerebellum_coverage:.0%} of the cerebellum is in the field of view"
-    if q.reference_coverage < 0.9:
-        return f"only {q.reference_coverage:.0%} of the reference region is in the field of view"
     if q.brain_coverage < 0.97:
         return f"only {q.brain_coverage:.0%} of the brain is in the field of view"
+    if q.reference_coverage < 0.9:
+        return f"only {q.reference_coverage:.0%} of the reference region is in the field of view"
     if not 800 <= q.brain_ml <= 2400:
         return (
             f"the fitted brain holds {q.brain_ml:.0f} ml, outside 800 to 2400; "
@@ -122,7 +122,7 @@ def disagreement(figures: dict[str, float]) -> str | None:
                 "parts lie; check that both show the same person"
             )
     # The further apart the two warps are, the more plainly the T1 must show that it belongs.
-    if figures.get("t1_match", 1) < 0.1 * (figures.get("t1_gap_mm", 0) - 3):
+    if figures.get("t1_match", 1) < 0.1 * (figures.get("t1_gap_mm", 0) - 2.5):
         return "the T1's folds do not show in the PET; check that both show the same person"
     return None
 
@@ -145,14 +145,14 @@ def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:
 
 def _deep(volume: np.ndarray) -> np.ndarray:
     """The values at the template's points that lie away from the easily matched outline."""
-    template = fine_template()
+    template = fine_template(False)
     points = template.points[template.outside_mm < -6].numpy()
     return volume[tuple(np.rint(MNI.indices(points)).astype(int).T)]
 
 
 def _explained(values: np.ndarray, *more_maps: np.ndarray) -> float:
     """The share of the deep values' variance that tissue maps explain."""
-    template = fine_template()
+    template = fine_template(False)
     maps = np.hstack([template.maps[template.outside_mm < -6].numpy(), *more_maps])
     maps = maps[np.isfinite(values)].astype(float)
     values = values[np.isfinite(values)].astype(float)

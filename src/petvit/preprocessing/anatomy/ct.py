@@ -35,9 +35,10 @@ def ct_anatomy(ct: Scan) -> Anatomy:
         reduce(Scan(np.interp(units.voxels, *matter).astype(np.float32), units.affine), 2.6)
         for matter in (_BRAIN, _BONE, _BODY)
     )
-    affine = fit_affine(brain).matrix
+    affine = fit_affine(brain, dark_skull=True).matrix
     check_stated(ct.stated, affine)
-    warp = fit_warp(brain, affine)
+    warp = fit_warp(brain, affine, dark_skull=True)
+    _check_skull(warp.resample(bone))
 
     # A CT shows the skull and the fluid. How the rest divides is left to the template.
     t = tissues()
@@ -50,6 +51,14 @@ def ct_anatomy(ct: Scan) -> Anatomy:
     parts.append((body.voxels - bone.voxels - inside).clip(0))
     picture = Scan(0.45 * brain.voxels + 0.1 * body.voxels + 0.9 * bone.voxels, brain.affine)
     return Anatomy(picture, warp, np.array(parts, np.float32), brain.grid)
+
+
+def _check_skull(bone: np.ndarray) -> None:
+    """On the MNI grid, bone must lie around the brain and not in it."""
+    outside_mm, bone = surroundings(0)[1], np.nan_to_num(bone)
+    around, within = bone[(outside_mm > 0) & (outside_mm < 8)], bone[outside_mm < -4]
+    if around.mean() < 0.2 or within.mean() > 0.05:
+        raise ScanError("no skull was found around a brain; check that it shows the whole head")
 
 
 def _head_centre(ct: Scan) -> np.ndarray:

@@ -16,9 +16,9 @@ from petvit.scans.sides import check_stated
 def t1_anatomy(t1: Scan) -> Anatomy:
     t1 = Scan(np.nan_to_num(t1.voxels), t1.affine, t1.stated)
     even = _evened(reduce(t1, 2.1))
-    affine = fit_affine(even).matrix
+    affine = fit_affine(even, dark_skull=True).matrix
     check_stated(t1.stated, affine)
-    warp = refine_warp(even, fit_warp(even, affine))
+    warp = refine_warp(even, fit_warp(even, affine, dark_skull=True))
     head = crop(reduce(t1, 1.7), warp.in_brain(), 24)
     fractions = [reduce(Scan(part, head.affine), 2.6) for part in segment(head, warp)]
     picture = Scan(even.voxels / 1.25, even.affine)

@@ -45,11 +45,15 @@ class AffineFit:
     thorough: bool  # whether every start has been tried
 
 
-def fit_affine(scan: Scan, thorough: bool = False) -> AffineFit:
+def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> AffineFit:
     """Fit a levelled scan in any pose; from many more starts if `thorough`, or if in doubt."""
     rough = reduce(scan, 5)
     images = {
-        stage: blurred(rough, stage.scan_fwhm, slopes=True) for stage in (_SEARCH, _NARROW, _SETTLE)
+        stage: (
+            coarse_template(stage.step, stage.template_fwhm, stage.reach_mm, dark_skull),
+            blurred(rough, stage.scan_fwhm, slopes=True),
+        )
+        for stage in (_SEARCH, _NARROW, _SETTLE)
     }
     centres = head_centres(scan)
     upright = Rotation.from_euler("x", [[-25], [0], [25]], degrees=True)
@@ -65,13 +69,15 @@ def _starts(turns: Rotation, centres: np.ndarray) -> np.ndarray:
     return np.array([np.c_[turn * _SIZE, at] for turn, at in product(turns.as_matrix(), centres)])
 
 
-def _narrow_down(poses: np.ndarray, images: dict[_Stage, Sampler], thorough: bool) -> AffineFit:
+def _narrow_down(
+    poses: np.ndarray, images: dict[_Stage, tuple[Template, Sampler]], thorough: bool
+) -> AffineFit:
     keep = 40 if thorough else 8
-    poses, _ = _refine(poses, _SEARCH, images[_SEARCH])
-    poses, _ = _refine(_distinct(poses, keep), _NARROW, images[_NARROW])
+    poses, _ = _refine(poses, _SEARCH, *images[_SEARCH])
+    poses, _ = _refine(_distinct(poses, keep), _NARROW, *images[_NARROW])
     poses = _distinct(poses, max(3, keep // 8))
     # A bright scalp can pass for cortex, so each pose competes with a smaller copy of itself.
-    poses, costs = _refine(np.r_[poses, poses * [0.88, 0.88, 0.88, 1]], _SETTLE, images[_SETTLE])
+    poses, costs = _refine(np.r_[poses, poses * [0.88, 0.88, 0.88, 1]], _SETTLE, *images[_SETTLE])
     rivals = costs[_angles(poses, poses[0]) > 45]
     matrix, centre = poses[0, :, :3], poses[0, :, 3]
     return AffineFit(
@@ -97,9 +103,10 @@ def _distinct(poses: np.ndarray, count: int) -> np.ndarray:
     return kept
 
 
-def _refine(poses: np.ndarray, stage: _Stage, image: Sampler) -> tuple[np.ndarray, np.ndarray]:
+def _refine(
+    poses: np.ndarray, stage: _Stage, template: Template, image: Sampler
+) -> tuple[np.ndarray, np.ndarray]:
     """The poses that survive a stage, best first, and their costs."""
-    template = coarse_template(stage.step, stage.template_fwhm, stage.reach_mm)
     for _ in range(stage.iterations):
         grams = _grams(poses, template, image)
         steps = [_step(pose, gram, stage) for pose, gram in zip(poses, grams, strict=True)]

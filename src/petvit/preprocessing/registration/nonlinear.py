@@ -20,9 +20,9 @@ _BENDING = 2500.0
 _FLOOR = 0.1
 
 
-def fit_warp(scan: Scan, affine: np.ndarray) -> Warp:
+def fit_warp(scan: Scan, affine: np.ndarray, dark_skull: bool = False) -> Warp:
     """Refine an affine fit of a levelled scan."""
-    template, image = fine_template(), blurred(reduce(scan, 2.6), 4)
+    template, image = fine_template(dark_skull), blurred(reduce(scan, 2.6), 4)
     matrix = torch.from_numpy(affine[:3]).float()
     squared = sum(k**2 for k in np.meshgrid(*_FREQUENCIES, indexing="ij"))
     penalty = torch.tensor(_BENDING * squared**2).float()

@@ -31,23 +31,24 @@ class Template:
 
 
 @cache
-def coarse_template(step: int, fwhm_mm: float, reach_mm: float) -> Template:
+def coarse_template(step: int, fwhm_mm: float, reach_mm: float, dark_skull: bool) -> Template:
     """A head of few parts for finding the pose, at every `step`-th voxel.
 
     Scalp and face share a map. A fit that squeezes the whole head into the brain leaves a bright
-    face beside a dark scalp, which this template cannot explain.
+    face beside a dark scalp, which this template cannot explain. With
+    `dark_skull`, as on a CT or T1, the skull has no map, so brain cannot pass for it.
     """
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
     brain = [t.cortex + t.deep_grey, t.white + t.cerebellar_white + t.brainstem]
     brain += [t.cerebellar_grey, t.csf + t.ventricles]
     skull, scalp = (distance > 0) & (distance <= 7), (distance > 7) & (distance <= 13)
-    head = [skull, scalp, scalp & ~face, scalp | (face & (distance > 7))]
+    head = [*[skull] * (not dark_skull), scalp, scalp & ~face, scalp | (face & (distance > 7))]
     return _sample(brain, head, step, fwhm_mm, reach_mm)
 
 
 @cache
-def fine_template() -> Template:
+def fine_template(dark_skull: bool) -> Template:
     """A head of many parts, so that regional disease changes the mix and not the warp."""
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
@@ -57,6 +58,8 @@ def fine_template() -> Template:
     brain += [t.cerebellar_white, t.brainstem, t.ventricles, t.csf]
     shells = [(distance > near) & (distance <= far) for near, far in [(0, 3), (3, 7), (7, 16)]]
     head = [*shells, *(shell & ~face for shell in shells), shells[2] & face]
+    if dark_skull:
+        head = [shells[2] & ~face, *(shell & face for shell in shells[1:])]
     return _sample(brain, head, step=2, fwhm_mm=7, reach_mm=7)
 
 
