@@ -13,7 +13,7 @@ from petvit.brain.atlas import aal2
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import brain_mask
 from petvit.errors import ScanError
-from petvit.preprocessing import quality
+from petvit.preprocessing.anatomy.agreement import agreement, disagreement
 from petvit.preprocessing.anatomy.anatomy import align
 from petvit.preprocessing.anatomy.ct import ct_anatomy
 from petvit.preprocessing.anatomy.t1 import t1_anatomy
@@ -83,11 +83,11 @@ def one_head(number):
                 matrix, affine @ np.linalg.inv(placed), labels, placed
             )
             row[f"suvr {route}"] = suvr(np.nan_to_num(own.warp.resample(scan)))
-            figures = quality.agreement(alone.warped, alone.warp, route, own)
-            row[f"refused {route}"] = bool(quality.disagreement(figures))
+            figures = agreement(alone.warped, alone.warp, route, own)
+            row[f"refused {route}"] = bool(disagreement(figures))
         wrong = stranger.moved(align(stranger, levelled, alone.warp))
-        figures = quality.agreement(alone.warped, alone.warp, "t1", wrong)
-        rows.append(row | {"refused stranger": bool(quality.disagreement(figures))})
+        figures = agreement(alone.warped, alone.warp, "t1", wrong)
+        rows.append(row | {"refused stranger": bool(disagreement(figures))})
     own = fitted["t1"][0].moved(np.linalg.inv(t1_move))
     true = replace(own, parts=anatomy.true_parts(name), grid=head.grid)
     for kind, (tracer, severity) in heads.KINDS.items():

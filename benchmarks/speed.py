@@ -53,7 +53,7 @@ def features(volumes):
 
     @torch.inference_mode()
     def plain(pictures):
-        batches = ((pictures - ours.mean) / ours.std).split(32)
+        batches = ours.normalise(pictures).split(32)
         return torch.cat([network.forward_features(batch) for batch in batches])
 
     for size, count in ((recipe.slices.size, len(volumes)), (224, 3)):

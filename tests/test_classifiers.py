@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -5,7 +7,7 @@ from sklearn.feature_selection import f_classif
 
 from petvit import LeakageError, load_recipe
 from petvit.classifiers.fitting import CLASSIFIERS, Measurements, fit_classifiers
-from petvit.classifiers.projection import PrincipalComponents
+from petvit.classifiers.projection import PrincipalComponents, SliceComponents
 from petvit.classifiers.validation import cross_validate
 from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.scores import score
@@ -21,7 +23,13 @@ def measured(rng, truth, separation, width=20):
 
 def validate(scans, truth, people, folds=None):
     folds = assign_folds(truth, people, 5, 0) if folds is None else folds
-    return cross_validate(scans, truth, people, folds, SETTINGS, 0)
+    return cross_validate(
+        lambda _: scans,
+        truth,
+        people,
+        folds,
+        partial(fit_classifiers, [*CLASSIFIERS], settings=SETTINGS, seed=0),
+    )
 
 
 def test_labels_drawn_at_random_per_person_give_chance():
@@ -94,7 +102,32 @@ def test_components_match_scikit_learn_and_inner_splits_learn_from_their_own_row
     for rows, result in ((slice(None), ours.projection(values)), (train, ours.split(train))):
         expected = PCA(8, svd_solver="full").fit(values[rows]).transform(values)
         expected /= np.sqrt(expected[rows].var(axis=0).sum())
-        np.testing.assert_allclose(abs(result), abs(expected), atol=1e-3)
+        np.testing.assert_allclose(abs(result[:, 0]), abs(expected), atol=1e-3)
+
+
+def test_slice_components_match_scikit_learn():
+    values = np.random.default_rng(0).normal(3, np.arange(1, 13), size=(30, 5, 12))
+    train = np.arange(30) < 20
+    pca = PCA(4).fit(values[train].reshape(-1, 12))
+    expected = pca.transform(values.reshape(-1, 12)).reshape(30, 5, 4)
+    expected /= np.sqrt(expected[train].var(axis=(0, 1)).sum())
+    np.testing.assert_allclose(
+        abs(SliceComponents(values, 4).split(train)), abs(expected), atol=1e-3
+    )
+
+
+def test_a_classifier_of_slices_averages_their_scores():
+    rng, truth = np.random.default_rng(0), np.arange(80) % 2
+    features = rng.normal(size=(80, 20, 6)) + 0.6 * truth[:, None, None] * np.eye(6)[0]
+    settings = SETTINGS.model_copy(update={"unit": "slice", "nodes": 50})
+    scans = Measurements(features, features[:, 0])
+    for fitted in fit_classifiers(
+        ["elm", "knn", "svm"], scans[:50], truth[:50], np.arange(50), settings, 0
+    ):
+        predicted, probabilities = fitted.answer(scans[50:])
+        assert (predicted == truth[50:]).mean() > 0.75  # a single slice gives 0.62
+        shuffled = Measurements(features[50:, ::-1], features[50:, 0])
+        np.testing.assert_allclose(fitted.probabilities(shuffled), probabilities, atol=1e-5)
 
 
 def test_tokens_are_weighted_by_their_correlation_ratio_in_the_training_rows_alone():
@@ -112,8 +145,8 @@ def test_an_elms_statistics_give_its_read_out_without_the_scans():
     truth = (np.arange(60) % 3 == 0).astype(int)
     scans = measured(np.random.default_rng(0), truth, 2)
     [elm] = fit_classifiers(["elm"], scans, truth, np.arange(60), SETTINGS, 0)
-    kept = elm.scorer.statistics(elm.projection(scans.features), truth)
-    weights = 1 / (2 * elm.prevalence)
+    kept = elm.scorer.statistics(elm.projection(scans.features)[:, 0], truth)
+    weights = 60 / (2 * elm.class_sizes)
     gram = sum(weight * root.T @ root for weight, root in zip(weights, kept.roots, strict=True))
     moments = (kept.sums.T * weights) @ (2 * np.eye(2) - 1)
     solved = np.linalg.solve(gram + elm.scorer.ridge * np.eye(len(gram)), moments)

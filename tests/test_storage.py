@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petvit import PetvitError
+from petvit.storage.atomic import replacing
 from petvit.storage.cache import Cache
-from petvit.storage.files import replacing
 from petvit.storage.folders import claim
 from petvit.storage.tables import read_table, write_table
 

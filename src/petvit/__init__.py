@@ -8,23 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from petvit.classifiers.elm import ELMClassifier as ELMClassifier
+    from petvit.classifiers.vote import SliceVote as SliceVote
     from petvit.errors import LeakageError as LeakageError
     from petvit.errors import PetvitError as PetvitError
     from petvit.model.saving import load_model as load_model
     from petvit.recipe import load_recipe as load_recipe
+    from petvit.workflows.compare import compare as compare
     from petvit.workflows.demo import demo as demo
     from petvit.workflows.predict import predict as predict
     from petvit.workflows.preprocess import preprocess as preprocess
+    from petvit.workflows.pretrain import pretrain as pretrain
     from petvit.workflows.run import run as run
     from petvit.workflows.simulate import simulate as simulate
 
+_COMMANDS = ("compare", "demo", "predict", "preprocess", "pretrain", "run", "simulate")
 _HOMES = {
     "ELMClassifier": "classifiers.elm",
     "LeakageError": "errors",
     "PetvitError": "errors",
+    "SliceVote": "classifiers.vote",
     "load_model": "model.saving",
     "load_recipe": "recipe",
-    **{name: f"workflows.{name}" for name in ("demo", "predict", "preprocess", "run", "simulate")},
+    **{name: f"workflows.{name}" for name in _COMMANDS},
 }
 
 

@@ -32,6 +32,7 @@ Orientation = Annotated[
     str | None,
     Option(metavar="LAS|RAS|...", help="Where the voxel axes point, if a file does not record it."),
 ]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="The disease class.")]
 Recipe = Annotated[str, Option(metavar="NAME|FILE.toml", help="The settings to start from.")]
 Settings = Annotated[
     list[str] | None,
@@ -87,10 +88,13 @@ def run(
     ],
     output: Output,
     tracer: Tracer = None,
-    positive: Annotated[str | None, Option(metavar="CLASS", help="The disease class.")] = None,
+    positive: Positive = None,
     orientation: Orientation = None,
     recipe: Recipe = "default",
     settings: Settings = None,
+    fold: Annotated[
+        int | None, Option(metavar="K", help="Train only this fold, for a later call to gather.")
+    ] = None,
     features: Features = False,
     jobs: Jobs = None,
     device: Device = "auto",
@@ -140,6 +144,45 @@ def preprocess(
     """MNI images, regional values and quality checks only."""
     result = _call("preprocess", **locals())
     raise typer.Exit(1 if len(result.failed) else 0)
+
+
+@app.command()
+def pretrain(
+    scans: Scans,
+    output: Output,
+    tracer: Tracer = None,
+    orientation: Orientation = None,
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """DINO on unlabelled scans; gives a reusable backbone."""
+    _call("pretrain", **locals())
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[Path],
+        Argument(metavar="RUN...", help="Output folders of run; with --cohort, recipes."),
+    ],
+    output: Output,
+    cohort: Annotated[
+        Path | None, Option(metavar="TABLE", help="Run each recipe on this cohort first.")
+    ] = None,
+    tracer: Tracer = None,
+    positive: Positive = None,
+    settings: Settings = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """Runs side by side on the same people, with paired intervals."""
+    _call("compare", **locals())
 
 
 @app.command()

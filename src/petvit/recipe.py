@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+)
 
 from petvit.errors import PetvitError, listing
 
@@ -27,6 +35,20 @@ def _rising(window: tuple[float, float]) -> tuple[float, float]:
 
 def _lower(name: Any) -> Any:
     return name.lower() if isinstance(name, str) else name
+
+
+def _listed(names: Any) -> Any:
+    return (
+        [name.strip() for name in names.split(",") if name.strip()]
+        if isinstance(names, str)
+        else names
+    )
+
+
+def _folds(count: int) -> int:
+    if count < 0 or count == 1:
+        raise ValueError("give 2 or more, or 0 for a single split")
+    return count
 
 
 def _reference(text: str) -> str:
@@ -71,6 +93,7 @@ class Slices(_Section):
     planes: tuple[Literal["axial", "coronal", "sagittal"], ...] = Field(min_length=1, max_length=3)
     trim: int = Field(ge=0, le=45)
     stride: int = Field(ge=1)
+    count: int = Field(ge=0)
     size: int = Field(ge=32, le=512)
     fdg_window: Annotated[tuple[float, float], AfterValidator(_rising)]
     amyloid_window: Annotated[tuple[float, float], AfterValidator(_rising)]
@@ -78,13 +101,38 @@ class Slices(_Section):
 
 class Encoder(_Section):
     backbone: str = Field(min_length=1)
+    pretrained: bool
     pooling: Literal["patches", "class"]
     grid: int = Field(ge=1)
     channels: int = Field(ge=0)
 
 
+class Pretrain(_Section):
+    epochs: int = Field(ge=0, le=10_000)
+    batch_size: int = Field(ge=2)
+    learning_rate: float = Field(gt=0)
+    local_crops: int = Field(ge=0, le=32)
+    outputs: int = Field(ge=16, le=2**20)
+    head_epochs: int = Field(ge=0)
+    warmup_epochs: int = Field(ge=0)
+    drop_path: float = Field(ge=0, lt=1)
+    teacher_momentum: float = Field(ge=0, le=1)
+
+
+class Finetune(_Section):
+    epochs: int = Field(ge=0, le=10_000)
+    batch_size: int = Field(ge=1)
+    learning_rate: float = Field(gt=0)
+    optimizer: Annotated[Literal["sgd", "adamw"], BeforeValidator(_lower)]
+    dropout: float = Field(ge=0, lt=1)
+    rotations: tuple[float, ...] = Field(max_length=50)
+    balance: bool
+
+
 class Classifier(_Section):
-    primary: Literal["elm", "knn", "svm", "regional"]
+    primary: Literal["elm", "knn", "svm", "regional", "vote", "mean"]
+    unit: Literal["scan", "slice"]
+    votes: int = Field(ge=0)
     weigh_tokens: bool
     components: int = Field(ge=1)
     nodes: int = Field(ge=10, le=20_000)
@@ -93,7 +141,11 @@ class Classifier(_Section):
 
 
 class Evaluate(_Section):
-    folds: int = Field(ge=2)
+    folds: Annotated[int, AfterValidator(_folds)]
+    ratio: tuple[PositiveInt, PositiveInt, PositiveInt]
+    stratify: Annotated[tuple[str, ...], BeforeValidator(_listed)]
+    per_class: int = Field(ge=0)
+    abnormal: Annotated[tuple[str, ...], BeforeValidator(_listed)]
     seed: int = Field(ge=0, lt=2**32)
     positive: str
 
@@ -102,8 +154,33 @@ class Recipe(_Section):
     preprocess: Preprocess
     slices: Slices
     encoder: Encoder
+    pretrain: Pretrain
+    finetune: Finetune
     classifier: Classifier
     evaluate: Evaluate
+
+    @property
+    def votes(self) -> bool:
+        """Whether a fine-tuned network classes the slices."""
+        return self.classifier.primary in ("vote", "mean")
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.pretrain.epochs or self.finetune.epochs)
+
+    def conflicts(self) -> list[str]:
+        """Settings that cannot go together."""
+        by_slice = self.classifier.unit == "slice" and not self.votes
+        rules = {
+            "finetune.epochs above 0 goes with classifier.primary=vote or mean, as in --recipe "
+            "slice-vote": bool(self.finetune.epochs) != self.votes,
+            "encoder.pretrained=false needs pretrain.epochs or finetune.epochs, since random "
+            "weights have learnt nothing": not self.encoder.pretrained and not self.trains,
+            "classifier.unit=slice needs encoder.pooling=class and "
+            "classifier.weigh_tokens=false": by_slice
+            and (self.encoder.pooling != "class" or self.classifier.weigh_tokens),
+        }
+        return [rule for rule, broken in rules.items() if broken]
 
     def changed(self, settings: Settings) -> "Recipe":
         """A copy with some settings changed."""
@@ -135,7 +212,13 @@ def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()
             ) from None
         except (OSError, ValueError) as error:
             raise PetvitError(f"cannot read the recipe {path}: {error}") from error
-        recipe = recipe_from(sections).within(path.parent)
+        base = sections.pop("extends", None)
+        if base is not None and str(base) not in shipped:
+            raise PetvitError(
+                f"{path} extends {base!r}, which is not one of: {', '.join(sorted(shipped))}"
+            )
+        start = load_recipe(base) if base else recipe_from({})
+        recipe = start.changed(sections).within(path.parent)
     return recipe.changed(settings).within(Path())
 
 
@@ -180,6 +263,7 @@ def _checked(base: dict[str, Any], changes: dict[str, Any]) -> Recipe:
         sections.setdefault(section, {})[name] = values[key]
     try:
         recipe = Recipe.model_validate(sections)
+        problems += recipe.conflicts()
     except ValidationError as error:
         for item in error.errors():
             key = ".".join(map(str, item["loc"][:2]))

@@ -11,18 +11,30 @@ from sklearn.svm import LinearSVC
 from petvit import recipe
 from petvit.classifiers.calibration import Calibration, calibrate
 from petvit.classifiers.elm import ELMClassifier
-from petvit.classifiers.projection import PrincipalComponents, Projection, Standardisation
+from petvit.classifiers.projection import (
+    PrincipalComponents,
+    Projection,
+    SliceComponents,
+    Standardisation,
+)
 from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer
+from petvit.classifiers.vote import SliceVote
 from petvit.evaluation.folds import assign_folds, people_per_class
 
 CLASSIFIERS = {"elm": "ELM", "knn": "KNN", "svm": "SVM", "regional": "Regional baseline"}
+VOTERS = {"vote": "Slice vote", "mean": "Mean of slices"}
+UNTOUCHED = "untouched"  # the primary classifier, on the backbone as it was before DINO
+NAMES = CLASSIFIERS | VOTERS | {UNTOUCHED: "Before DINO"}
 
-_Fit = Callable[[np.ndarray, np.ndarray], Scorer]
+_Fit = Callable[..., Scorer]  # of inputs and their classes
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """Per scan: the network's features (tokens, channels), and the regions' mean uptake."""
+    """Per scan: the network's features (tokens, channels), and the regions' mean uptake.
+
+    A fine-tuned network's features are its probabilities (slices, classes).
+    """
 
     features: np.ndarray
     regional: np.ndarray
@@ -42,20 +54,54 @@ class Classifier:
     calibration: Calibration
     class_sizes: np.ndarray  # training scans
 
-    @property
-    def prevalence(self) -> np.ndarray:
-        return self.class_sizes / self.class_sizes.sum()
-
     def probabilities(self, scans: Measurements) -> np.ndarray:
         """(scans, classes), for a population with the training prevalence."""
-        return self.calibration(self.scorer(self.projection(scans.read_by(self.name))))
+        return self.calibration(_scores(self.scorer, self.projection(scans.read_by(self.name))))
+
+    def answer(self, scans: Measurements) -> tuple[np.ndarray, np.ndarray]:
+        """Each scan's class and probabilities."""
+        probabilities = self.probabilities(scans)
+        return self.decide(probabilities), probabilities
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The class that has gained most on its prevalence, so that a rare class is not ignored.
 
         For two classes, the threshold is the prevalence of the positive class.
         """
-        return (probabilities / self.prevalence).argmax(axis=1)
+        return (probabilities / self.class_sizes).argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Voter:
+    """What classes a scan after a fine-tuned network has classed its slices."""
+
+    name: str
+    rule: SliceVote
+    class_sizes: np.ndarray  # training scans
+
+    @classmethod
+    def of(
+        cls, name: str, settings: recipe.Classifier, severity: Sequence[int], sizes: np.ndarray
+    ) -> "Voter":
+        rule = SliceVote(votes_needed(name, settings), severity or None)
+        return cls(name, rule.fit(None, range(len(sizes))), sizes)
+
+    def answer(self, scans: Measurements) -> tuple[np.ndarray, np.ndarray]:
+        return self.rule.predict(scans.features), self.rule.predict_proba(scans.features)
+
+
+def votes_needed(name: str, settings: recipe.Classifier) -> int | None:
+    return settings.votes if name == "vote" else None
+
+
+def scored_with(primary: str) -> list[str]:
+    """The classifiers that a study scores."""
+    return [*VOTERS, "regional"] if primary in VOTERS else [*CLASSIFIERS]
+
+
+def by_part(inputs: np.ndarray, *per_scan: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Inputs (scans, parts, features) with a row per part, and values per scan to match."""
+    return inputs.reshape(-1, inputs.shape[2]), *(v.repeat(inputs.shape[1]) for v in per_scan)
 
 
 def fit_classifiers(
@@ -65,7 +111,8 @@ def fit_classifiers(
     people: np.ndarray,
     settings: recipe.Classifier,
     seed: int,
-) -> list[Classifier]:
+    severity: Sequence[int] = (),
+) -> list[Classifier | Voter]:
     """Inner folds by person choose each classifier's own setting and calibrate its scores."""
     inner = assign_folds(truth, people, min(5, *people_per_class(truth, people).values()), seed)
     trains = [inner != fold for fold in np.unique(inner)]
@@ -74,38 +121,38 @@ def fit_classifiers(
     def scaled(regional: bool) -> tuple[Projection, np.ndarray, list[np.ndarray]]:
         """The projection, the scans on it, and the scans on each inner fold's own."""
         raw = scans.regional if regional else scans.features
-        scaling = (
-            Standardisation(raw)
-            if regional
-            else PrincipalComponents(
+        scaling: Standardisation | SliceComponents | PrincipalComponents
+        if regional:
+            scaling = Standardisation(raw)
+        elif settings.unit == "slice":
+            scaling = SliceComponents(raw, settings.components)
+        else:
+            scaling = PrincipalComponents(
                 raw, settings.components, truth if settings.weigh_tokens else None
             )
-        )
         splits = [scaling.split(train) for train in trains]
         return scaling.projection, scaling.projection(raw), splits
 
-    fitted = []
+    fitted: list[Classifier | Voter] = []
     for name in names:
+        if name in VOTERS:
+            fitted.append(Voter.of(name, settings, severity, np.bincount(truth)))
+            continue
         projection, inputs, splits = scaled(name == "regional")
         tried = [
             (fit, *calibrate(_held_out(fit, splits, trains, truth), truth))
-            for fit in _candidates(name, inputs, truth, people, settings, seed)
+            for fit in _candidates(name, by_part(inputs, truth, people), settings, seed)
         ]
         fit, calibration, _ = min(tried, key=lambda attempt: attempt[2])
-        fitted.append(
-            Classifier(name, projection, fit(inputs, truth), calibration, np.bincount(truth))
-        )
+        scorer = fit(*by_part(inputs, truth))
+        fitted.append(Classifier(name, projection, scorer, calibration, np.bincount(truth)))
     return fitted
 
 
 def _candidates(
-    name: str,
-    inputs: np.ndarray,
-    truth: np.ndarray,
-    people: np.ndarray,
-    settings: recipe.Classifier,
-    seed: int,
+    name: str, rows: tuple[np.ndarray, ...], settings: recipe.Classifier, seed: int
 ) -> list[_Fit]:
+    inputs, truth, people = rows
     if name == "elm":
         elm = ELMClassifier(settings.nodes, settings.layers, settings.ridge, random_state=seed)
         elm.set_params(ridge=elm.fit(inputs, truth, groups=people).ridge_)
@@ -132,5 +179,10 @@ def _held_out(
 ) -> np.ndarray:
     scores = np.empty((len(truth), truth.max() + 1))
     for inputs, train in zip(splits, trains, strict=True):
-        scores[~train] = fit(inputs[train], truth[train])(inputs[~train])
+        scores[~train] = _scores(fit(*by_part(inputs[train], truth[train])), inputs[~train])
     return scores
+
+
+def _scores(scorer: Scorer, inputs: np.ndarray) -> np.ndarray:
+    """A scan's scores are the mean of its parts'."""
+    return scorer(*by_part(inputs)).reshape(*inputs.shape[:2], -1).mean(axis=1)

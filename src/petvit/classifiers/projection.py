@@ -17,7 +17,9 @@ class Projection:
     axes: np.ndarray  # (features, outputs)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return ((inputs.reshape(len(inputs), -1) - self.mean) @ self.axes).astype(np.float64)
+        """(scans, parts, outputs). A part is the scan or, if it was fitted to those, a slice."""
+        parts = inputs.reshape(-1, len(self.mean)) - self.mean
+        return (parts @ self.axes).astype(np.float64).reshape(len(inputs), -1, self.axes.shape[1])
 
 
 class Standardisation:
@@ -31,6 +33,24 @@ class Standardisation:
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, scaled as the rows in the mask `train` teach."""
         return Standardisation(self._inputs[train]).projection(self._inputs)
+
+
+class SliceComponents:
+    """The leading components of single slices, from inputs (scans, slices, channels)."""
+
+    def __init__(self, inputs: np.ndarray, most: int) -> None:
+        slices = inputs.reshape(-1, inputs.shape[-1]).astype(np.float32)
+        mean = slices.mean(axis=0)
+        values, vectors = linalg.eigh(((slices - mean).T @ (slices - mean)).astype(float))
+        count = min(most, len(slices) - 1)
+        axes = _signed(vectors[:, ::-1][:, :count]) * np.sqrt(
+            len(slices) / max(values[-count:].sum(), 1e-12)
+        )
+        self.projection = Projection(mean, axes.astype(np.float32))
+        self._inputs, self._most = inputs, most
+
+    def split(self, train: np.ndarray) -> np.ndarray:
+        return SliceComponents(self._inputs[train], self._most).projection(self._inputs)
 
 
 class PrincipalComponents:
@@ -51,7 +71,7 @@ class PrincipalComponents:
         """All scans, on the components of the rows in the mask `train`."""
         _, _, scaled = self._scale(train)
         products = (scaled @ scaled.T)[:, train]
-        return (products @ self._loadings(products[train])).astype(np.float64)
+        return (products @ self._loadings(products[train])).astype(np.float64)[:, None]
 
     def _scale(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The training rows' mean and token weights, and all scans centred and weighted by them."""
@@ -73,6 +93,11 @@ class PrincipalComponents:
             gram.astype(float), subset_by_index=(max(count - self._most, 1), count - 1)
         )
         values = np.maximum(values, max(1e-6 * values.max(), 1e-12))
-        # An eigenvector's sign is arbitrary; fixing it gives the ELM the same inputs anywhere.
-        vectors *= np.sign(vectors[abs(vectors).argmax(axis=0), range(len(values))])
-        return (vectors / np.sqrt(values * values.sum() / count))[:, ::-1].astype(np.float32)
+        return (_signed(vectors) / np.sqrt(values * values.sum() / count))[:, ::-1].astype(
+            np.float32
+        )
+
+
+def _signed(vectors: np.ndarray) -> np.ndarray:
+    """An eigenvector's sign is arbitrary; fixing it gives the ELM the same inputs anywhere."""
+    return vectors * np.sign(vectors[abs(vectors).argmax(axis=0), range(vectors.shape[1])])

@@ -6,8 +6,8 @@ Each maps inputs (scans, features) to scores (scans, classes), and weighs all cl
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import LinearSVC
 
 from petvit.classifiers.elm import ELMClassifier, hidden_outputs
@@ -38,9 +38,9 @@ class Neighbours:
     count: np.ndarray  # (1,)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        distances = cdist(inputs, self.points)
-        nearest = np.argsort(distances, axis=1, kind="stable")[:, : self.count[0]]
-        closeness = 1 / (np.take_along_axis(distances, nearest, axis=1) + 1e-9)
+        search = NearestNeighbors(n_neighbors=int(self.count[0]), algorithm="brute")
+        distances, nearest = search.fit(self.points).kneighbors(inputs)
+        closeness = 1 / (distances + 1e-9)
         members = np.bincount(self.truth)
         votes = (
             np.einsum("sn,snc->sc", closeness, np.eye(len(members))[self.truth[nearest]]) / members

@@ -1,40 +1,40 @@
-"""Cross-validation of every classifier on the same folds."""
+"""Every classifier is tested on the same folds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from petvit import recipe
-from petvit.classifiers.fitting import CLASSIFIERS, Measurements, fit_classifiers
+from petvit.classifiers.fitting import Classifier, Measurements, Voter
 from petvit.errors import LeakageError
 from petvit.evaluation.scores import Outcomes
+from petvit.evaluation.splits import UNTESTED
+
+Fit = Callable[[Measurements, np.ndarray, np.ndarray], Sequence[Classifier | Voter]]
+"""Fits some classifiers to scans, their classes and their people."""
 
 
 def cross_validate(
-    scans: Measurements,
+    measured: Callable[[int], Measurements],
     truth: np.ndarray,
     people: np.ndarray,
     folds: np.ndarray,
-    settings: recipe.Classifier,
-    seed: int,
+    fit: Fit,
     on_fold: Callable[[], None] = lambda: None,
 ) -> dict[str, Outcomes]:
-    """Each scan's answer from classifiers that never saw its person."""
-    shape = len(truth), truth.max() + 1
-    outcomes = {
-        name: Outcomes(truth, np.empty_like(truth), np.empty(shape), people, folds)
-        for name in CLASSIFIERS
-    }
-    for fold in np.unique(folds):
-        test, train = folds == fold, folds != fold
+    """Each tested scan's answer from classifiers that never saw its person.
+
+    `measured` gives all scans' features for a fold, since each fold may have its own network.
+    """
+    tested, outcomes = folds != UNTESTED, dict[str, Outcomes]()
+    for fold in np.unique(folds[tested]).tolist():
+        test, train, scans = folds == fold, folds != fold, measured(fold)
         if both := set(people[test]) & set(people[train]):
             raise LeakageError(f"{len(both)} people are both inside and outside fold {fold}")
-        fitted = fit_classifiers(
-            [*CLASSIFIERS], scans[train], truth[train], people[train], settings, seed
-        )
-        for classifier in fitted:
-            probabilities = classifier.probabilities(scans[test])
-            outcomes[classifier.name].probabilities[test] = probabilities
-            outcomes[classifier.name].predicted[test] = classifier.decide(probabilities)
+        for classifier in fit(scans[train], truth[train], people[train]):
+            empty = np.empty(tested.sum(), int), np.empty((tested.sum(), truth.max() + 1))
+            new = Outcomes(truth[tested], *empty, people[tested], folds[tested])
+            answers = outcomes.setdefault(classifier.name, new)
+            rows = test[tested]
+            answers.predicted[rows], answers.probabilities[rows] = classifier.answer(scans[test])
         on_fold()
     return outcomes

@@ -1,7 +1,7 @@
 """A study's scans."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from petvit.cohorts.people import person_of
 from petvit.scans.reading import Source
@@ -25,6 +25,7 @@ class Entry:
     ct: Source | None = None
     orientation: str = ""  # for those of its files that do not record it
     excluded: str = ""  # why the user left it out
+    columns: Mapping[str, str] = field(default_factory=dict)  # its row, as text
 
     @property
     def person(self) -> str:

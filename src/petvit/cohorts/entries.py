@@ -60,6 +60,7 @@ def entry_of(row: Row, given: Given) -> Entry:
         t1=images.get("t1"),
         ct=images.get("ct"),
         orientation=orientation_named(row.cell("orientation")) or given.orientation,
+        columns={name: row.cell(name) for name in row.cells} | {"label": label},
     )
 
 

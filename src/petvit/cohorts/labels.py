@@ -55,6 +55,14 @@ def order_classes(labels: Iterable[str], positive: str = "") -> tuple[str, ...]:
     return (*(name for name in classes if name != chosen[0]), chosen[0])
 
 
+def severity_order(classes: tuple[str, ...]) -> tuple[int, ...]:
+    """Class numbers from least to most affected, even if the healthy class is made positive."""
+    stages = [_stage(name) for name in classes]
+    by_name = None not in stages or stages[-1] == 0
+    rank = [(1 if stage is None else stage) * by_name for stage in stages]
+    return tuple(sorted(range(len(classes)), key=rank.__getitem__))
+
+
 def _stage(label: str) -> int | None:
     key = label_key(label)
     if key.endswith(("+", "-")):

@@ -1,19 +1,23 @@
-"""Pretrained vision transformers, from timm or a local folder. Never random weights."""
+"""Networks from timm or a local folder. Random weights never stand in for missing ones."""
 
 import hashlib
+import json
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import timm
 import torch
 from timm.layers import Attention, Mlp
-from timm.models import VisionTransformer
+from timm.models import VisionTransformer, save_for_hf
 
 from petvit.errors import PetvitError
 
 FILES = ("config.json", "model.safetensors")
 """What a local backbone folder holds."""
+
+_VITS = ("vit_", "deit", "test_vit")
 
 
 def is_folder(backbone: str) -> bool:
@@ -21,31 +25,89 @@ def is_folder(backbone: str) -> bool:
     return Path(backbone).is_absolute()
 
 
-def load_backbone(backbone: str) -> VisionTransformer:
-    """The network in float32 on the CPU, for pictures of any size that its patches divide."""
+def load_backbone(backbone: str, pretrained: bool = True) -> VisionTransformer:
+    """A ViT in float32 on the CPU, for pictures of any size that its patches divide."""
+    if not _is_vit(backbone):
+        raise PetvitError(
+            f"features need a vision transformer, unlike {backbone}; other networks can be "
+            "fine-tuned, as by --recipe slice-vote"
+        )
+    return _load(backbone, pretrained, num_classes=0)
+
+
+def load_classifier(
+    backbone: str, classes: int | None, size: int, pretrained: bool = True, dropout: float = 0
+) -> Any:
+    """Any timm network, with a head for some `classes`, or else the one it was saved with."""
+    network = _load(
+        backbone, pretrained, drop_rate=dropout, **{"num_classes": classes} if classes else {}
+    )
+    try:
+        network(normaliser(network, torch.device("cpu"))(torch.zeros(1, 1, size, size)))
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise PetvitError(f"{backbone} cannot take slices.size={size} ({cause})") from error
+    return network
+
+
+def save_network(network: torch.nn.Module, source: str, folder: Path) -> None:
+    """Write a folder that timm can load, for a network that was made from `source`."""
+    given = _config(source).get("model_args", {}) if is_folder(source) else {}
+    shape = {key: value for key, value in given.items() if key not in ("num_classes", "drop_rate")}
+    save_for_hf(network, str(folder), model_args=shape, safe_serialization=True)
+
+
+def normaliser(network: Any, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Turns grey pictures (N, 1, H, W), from 0 to 1, into the colours that a network expects."""
+    mean, std = (
+        torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None]
+        for key in ("mean", "std")
+    )
+    return lambda pictures: (pictures - mean) / std
+
+
+def _config(folder: str) -> dict[str, Any]:
+    if missing := [name for name in FILES if not (Path(folder) / name).is_file()]:
+        raise PetvitError(f"the backbone folder {folder} has no {' and no '.join(missing)}")
+    try:
+        config = dict(json.loads((Path(folder) / FILES[0]).read_bytes()))
+        return config | {"architecture": str(config["architecture"])}
+    except (ValueError, TypeError, KeyError):
+        raise PetvitError(f"{Path(folder) / FILES[0]} was not written by timm") from None
+
+
+def _is_vit(backbone: str) -> bool:
     if is_folder(backbone):
-        if missing := [name for name in FILES if not (Path(backbone) / name).is_file()]:
-            raise PetvitError(f"the backbone folder {backbone} has no {' and no '.join(missing)}")
-        source, advice = f"local-dir:{backbone}", "it must hold a vision transformer saved by timm"
-    else:
-        known = timm.list_pretrained(["vit_*", "deit*", "test_vit*"])
-        if backbone not in known and backbone not in {name.split(".")[0] for name in known}:
-            [nearest] = get_close_matches(backbone, known, 1, 0)
-            raise PetvitError(
-                f"encoder.backbone is {backbone!r}, which is neither a folder nor a pretrained "
-                f"vision transformer in timm; the nearest is {nearest}"
-            )
+        return _config(backbone)["architecture"].startswith(_VITS)
+    known = timm.list_pretrained()
+    if backbone not in known and backbone not in timm.list_models():
+        [nearest] = get_close_matches(backbone, known, 1, 0)
+        raise PetvitError(
+            f"encoder.backbone is {backbone!r}, which is neither a folder nor a network in timm; "
+            f"the nearest is {nearest}"
+        )
+    return backbone.startswith(_VITS)
+
+
+def _load(backbone: str, pretrained: bool, **options: Any) -> Any:
+    """Random weights only if they are asked for, and then always the same ones."""
+    if _is_vit(backbone):
+        options["dynamic_img_size"] = True
+    source, advice = f"local-dir:{backbone}", "it must hold a network saved by timm"
+    if not is_folder(backbone):
         source = backbone
         advice = (
             f"without internet, copy {' and '.join(FILES)} from huggingface.co/timm/{backbone} "
             "into a folder and give --set encoder.backbone=FOLDER"
         )
     try:
-        network = timm.create_model(source, pretrained=True, num_classes=0, dynamic_img_size=True)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            network = timm.create_model(source, pretrained=pretrained, **options)
     except Exception as error:  # timm, the hub and its HTTP client share no error type
         cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
         raise PetvitError(f"cannot load the weights of {backbone} ({cause}); {advice}") from error
-    return cast(VisionTransformer, network.eval().requires_grad_(False))
+    return network.eval().requires_grad_(False)
 
 
 def lower_precision(network: VisionTransformer, dtype: torch.dtype) -> VisionTransformer:

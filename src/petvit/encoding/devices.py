@@ -1,5 +1,6 @@
 """Where a network runs, and in which precision."""
 
+import numpy as np
 import torch
 
 from petvit.errors import PetvitError
@@ -23,3 +24,20 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """float16 on a GPU without bfloat16."""
+    fastest = fastest_dtype(device)
+    return torch.float16 if device.type == "cuda" and fastest == torch.float32 else fastest
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    dtype = training_dtype(device)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Without waiting for the GPU, so that the next step is prepared while this one runs."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

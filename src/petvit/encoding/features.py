@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from petvit.encoding.backbone import load_backbone, lower_precision, weights_digest
+from petvit.encoding.backbone import load_backbone, lower_precision, normaliser, weights_digest
 from petvit.encoding.devices import fastest_dtype
 from petvit.encoding.slices import Slicer
 from petvit.errors import PetvitError
@@ -31,9 +31,10 @@ class FeatureExtractor:
         pooling: str,
         grid: int,
         channels: int,
+        pretrained: bool = True,
         dtype: torch.dtype | None = None,
     ) -> None:
-        network = load_backbone(backbone)
+        network = load_backbone(backbone, pretrained)
         patch = network.patch_embed.patch_size[0]
         if slicer.size % patch:
             raise PetvitError(
@@ -45,10 +46,7 @@ class FeatureExtractor:
         self.network = lower_precision(network, self.dtype).to(device)
         self.side = slicer.size // patch
         self.grid = min(grid, self.side)
-        self.mean, self.std = (
-            torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None]  # type: ignore[index]
-            for key in ("mean", "std")
-        )
+        self.normalise = normaliser(network, device)
         self.projection = _projection(network.embed_dim, channels).to(device)
 
     @property
@@ -65,7 +63,7 @@ class FeatureExtractor:
     @torch.inference_mode()
     def tokens(self, pictures: torch.Tensor) -> torch.Tensor:
         """(slices, tokens, width) for pictures from the slicer."""
-        inputs = (pictures - self.mean) / self.std
+        inputs = self.normalise(pictures)
         batch = max(1, _CPU_PIXELS // self.slicer.size**2) if self.device.type == "cpu" else 256
         return torch.cat([self.network.forward_features(part) for part in inputs.split(batch)])
 

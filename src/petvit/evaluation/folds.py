@@ -1,5 +1,7 @@
 """Stratified folds that keep each person's scans together."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from petvit.errors import PetvitError, listing
@@ -9,29 +11,47 @@ def people_per_class(labels: np.ndarray, people: np.ndarray) -> dict[str, int]:
     return {str(name): len(set(people[labels == name])) for name in np.unique(labels)}
 
 
-def assign_folds(labels: np.ndarray, people: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """A fold from 0 for each scan. Every fold gets every class, whatever the order of the rows."""
+def assign_folds(
+    labels: np.ndarray,
+    people: np.ndarray,
+    parts: int | Sequence[int],
+    seed: int,
+    strata: np.ndarray | None = None,
+) -> np.ndarray:
+    """A fold from 0 for each scan. Every fold gets every class, whatever the order of the rows.
+
+    `parts` is a number of equal folds, or their relative sizes. Within a class, people are dealt
+    stratum by stratum, which spreads each stratum too.
+    """
+    room = np.ones(parts) if isinstance(parts, int) else np.array(parts) / np.mean(parts)
+    folds = len(room)
     sizes = people_per_class(labels, people)
     if small := [f"{name} has {size}" for name, size in sizes.items() if size < folds]:
         heading = (
             f"{folds} folds need {folds} people in each class; add people or lower evaluate.folds"
         )
+        if not isinstance(parts, int):
+            heading = f"the split needs {folds} people in each class; add people"
         raise PetvitError(listing(heading, small))
     person, label = (np.unique(values, return_inverse=True)[1] for values in (people, labels))
     counts = np.zeros((person.max() + 1, label.max() + 1))
     np.add.at(counts, (person, label), 1)
     shares = counts / counts.sum(axis=0)
+    stratum = np.zeros(len(shares), int)
+    if strata is not None:
+        np.maximum.at(stratum, person, np.unique(strata, return_inverse=True)[1])
 
     rng = np.random.default_rng(seed)
     for attempt in range(100):
         # People who carry much of a class go first, each to the fold that most lacks their classes.
         order = rng.permutation(len(shares))
         if attempt == 0:
-            order = order[np.argsort(-shares.max(axis=1)[order], kind="stable")]
+            order = order[np.lexsort((stratum[order], -shares.max(axis=1)[order]))]
         held, fold_of = np.zeros((folds, len(sizes))), np.zeros(len(shares), int)
         for at in order:
             fills = (held == 0) @ (shares[at] > 0).astype(int)
-            fold_of[at] = np.lexsort((held.sum(axis=1), (held @ shares[at]).round(12), -fills))[0]
+            fullness = (held + shares[at] / 2) @ shares[at] / room
+            fold_of[at] = np.lexsort((held.sum(axis=1) / room, fullness.round(12), -fills))[0]
             held[fold_of[at]] += shares[at]
         if held.all():
             return fold_of[person]

@@ -40,6 +40,7 @@ class Scores:
     outcomes: Outcomes
     metrics: dict[str, Estimate]
     confusion: np.ndarray
+    resampled: dict[str, np.ndarray]  # each metric's mean over folds, per resample of people
 
     def __getitem__(self, metric: str) -> Estimate:
         return self.metrics[metric]
@@ -59,23 +60,27 @@ def score(outcomes: Outcomes, seed: int) -> Scores:
         weighted_metrics(o.truth[at], o.predicted[at], o.probabilities[at], weights[:, person[at]])
         for at in (o.folds == fold for fold in np.unique(o.folds))
     ]
-    metrics = {
-        name: _estimate(np.array([fold[name] for fold in by_fold]), len(names)) for name in METRICS
-    }
-    return Scores(o, metrics, confusion(o.truth, o.predicted, o.probabilities.shape[1]))
+    metrics, resampled = {}, {}
+    for name in METRICS:
+        values = np.array([fold[name] for fold in by_fold])  # the first column is the data as it is
+        resampled[name] = np.ma.masked_invalid(values[:, 1:]).mean(axis=0).filled(np.nan)
+        metrics[name] = _estimate(values[:, 0], resampled[name], len(names))
+    return Scores(o, metrics, confusion(o.truth, o.predicted, o.probabilities.shape[1]), resampled)
 
 
-def _estimate(values: np.ndarray, people: int) -> Estimate:
-    """From values (folds, 1 + resamples), whose first column is the data as it is."""
-    folds = tuple(None if np.isnan(value) else float(value) for value in values[:, 0])
+def interval(resampled: np.ndarray) -> tuple[float, float]:
+    low, high = np.nanquantile(resampled, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _estimate(values: np.ndarray, resampled: np.ndarray, people: int) -> Estimate:
+    folds = tuple(None if np.isnan(value) else float(value) for value in values)
     known = [value for value in folds if value is not None]
     if not known:
         return Estimate(None, None, None, folds)
-    means = np.ma.masked_invalid(values[:, 1:]).mean(axis=0).compressed()
-    low, high = np.quantile(means, [0.025, 0.975])
     return Estimate(
         mean=float(np.mean(known)),
         sd=float(np.std(known, ddof=1)) if len(known) > 1 else None,
-        ci95=(float(low), float(high)) if people > 1 else None,
+        ci95=interval(resampled) if people > 1 else None,
         folds=folds,
     )

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petvit.classifiers.fitting import Classifier, Measurements, fit_classifiers
+from petvit.classifiers.fitting import Classifier, Measurements, Voter, by_part, fit_classifiers
 from petvit.classifiers.scorers import Network, Statistics
 from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.labels import severity_order
 from petvit.model.roster import Roster
 from petvit.recipe import Recipe
 
@@ -18,9 +19,15 @@ class Model:
     classes: tuple[str, ...]  # the positive class is last
     simulated: bool
     backbone_digest: str
-    classifier: Classifier
+    classifier: Classifier | Voter
     statistics: Statistics | None  # for an ELM
     roster: Roster
+    backbone_roster: Roster | None = None  # whom its backbone was pretrained on, before this study
+
+    @property
+    def everyone(self) -> Roster:
+        """Whom any part of the model has seen."""
+        return self.roster.joined(self.backbone_roster)
 
     @property
     def positive(self) -> str:
@@ -29,17 +36,27 @@ class Model:
     @property
     def prevalence(self) -> dict[str, float]:
         """Each class's share of the training scans."""
-        return dict(zip(self.classes, self.classifier.prevalence.tolist(), strict=True))
+        sizes = self.classifier.class_sizes
+        return dict(zip(self.classes, (sizes / sizes.sum()).tolist(), strict=True))
 
     @property
     def threshold(self) -> float | None:
         """The probability above which the positive class is predicted, if there are two classes."""
-        return self.prevalence[self.positive] if len(self.classes) == 2 else None
+        if len(self.classes) > 2 or self.classifier.name == "vote":
+            return None
+        return 0.5 if self.recipe.votes else self.prevalence[self.positive]
 
     @property
     def decision_rule(self) -> str:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
-        if self.threshold is None:
+        if self.classifier.name == "vote":
+            least, *others = (self.classes[number] for number in severity_order(self.classes))
+            votes = self.recipe.classifier.votes
+            steps = [f"{name} if more than {votes} slices say so" for name in reversed(others)]
+            rule = ", otherwise ".join([*steps, least])
+        elif self.recipe.votes and self.threshold is None:
+            rule = "the class with the highest mean probability is predicted"
+        elif self.threshold is None:
             rule = "the class with the highest ratio of probability to prevalence is predicted"
         else:
             rule = (
@@ -63,15 +80,24 @@ def fit_model(
     classes: tuple[str, ...],
     recipe: Recipe,
     backbone_digest: str,
+    backbone_roster: Roster | None,
 ) -> Model:
     """Fit the recipe's primary classifier on everyone."""
     truth, name = class_numbers(cohort, classes), recipe.classifier.primary
     [classifier] = fit_classifiers(
-        [name], scans, truth, people_of(cohort), recipe.classifier, recipe.evaluate.seed
+        [name],
+        scans,
+        truth,
+        people_of(cohort),
+        recipe.classifier,
+        recipe.evaluate.seed,
+        severity_order(classes),
     )
     statistics = None
-    if isinstance(classifier.scorer, Network):
-        statistics = classifier.scorer.statistics(classifier.projection(scans.read_by(name)), truth)
+    if isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network):
+        statistics = classifier.scorer.statistics(
+            *by_part(classifier.projection(scans.features), truth)
+        )
     return Model(
         recipe=recipe,
         tracer=cohort[0].tracer,
@@ -80,5 +106,6 @@ def fit_model(
         backbone_digest=backbone_digest,
         classifier=classifier,
         statistics=statistics,
-        roster=Roster.of(cohort, fingerprints),
+        roster=Roster.of(cohort, fingerprints, like=backbone_roster),
+        backbone_roster=backbone_roster,
     )

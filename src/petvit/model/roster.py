@@ -3,13 +3,19 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
 
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.people import is_global
-from petvit.errors import LeakageError, listing
+from petvit.encoding.backbone import is_folder
+from petvit.errors import LeakageError, PetvitError, listing
 from petvit.preprocessing.fingerprint import same_brain, same_scan
+
+_FILE = "roster.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +27,16 @@ class Roster:
     fingerprints: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, fingerprints: np.ndarray) -> "Roster":
-        salt = np.frombuffer(secrets.token_bytes(16), np.uint8)
+    def of(cls, cohort: Cohort, fingerprints: np.ndarray, like: "Roster | None" = None) -> "Roster":
+        """With the salt of the roster that it is `like`, the two can be joined."""
+        salt = like.salt if like else np.frombuffer(secrets.token_bytes(16), np.uint8)
         return cls(salt, _hashes(cohort, salt), fingerprints)
+
+    def joined(self, other: "Roster | None") -> "Roster":
+        if other is None:
+            return self
+        rows = np.r_[self.hashes, other.hashes], np.r_[self.fingerprints, other.fingerprints]
+        return Roster(self.salt, *rows)
 
     @property
     def people(self) -> int:
@@ -58,6 +71,31 @@ class Roster:
 class Recognised:
     trained_on: dict[str, str]  # subject: how the roster knows them
     namesakes: list[str]  # subjects with a training person's name but another brain
+
+
+def save_roster(roster: Roster, backbone: Path) -> None:
+    """Beside a backbone's weights, note everyone whom they have seen."""
+    save_file(
+        {name: np.ascontiguousarray(rows) for name, rows in vars(roster).items()}, backbone / _FILE
+    )
+
+
+def backbone_roster(backbone: str) -> Roster | None:
+    """Whom petvit trained a backbone on; None for public weights."""
+    path = Path(backbone, _FILE)
+    try:
+        return Roster(**load_file(path)) if is_folder(backbone) and path.exists() else None
+    except (OSError, SafetensorError, TypeError):
+        raise PetvitError(f"{path} is damaged; copy the backbone again") from None
+
+
+def refuse_seen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> None:
+    if seen := roster.recognise(cohort, fingerprints).trained_on:
+        heading = (
+            "the backbone was trained on these people, so they cannot be tested on; exclude them, "
+            "or let `run` train inside each fold with pretrain.epochs"
+        )
+        raise LeakageError(listing(heading, [f"{name} ({how})" for name, how in seen.items()]))
 
 
 def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:

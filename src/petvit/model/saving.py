@@ -13,17 +13,19 @@ import safetensors.numpy
 
 from petvit.brain.grid import MNI
 from petvit.classifiers.calibration import Calibration
-from petvit.classifiers.fitting import Classifier
+from petvit.classifiers.fitting import Classifier, Voter
 from petvit.classifiers.projection import Projection
 from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer, Statistics
+from petvit.cohorts.labels import severity_order
 from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
 from petvit.model.model import Model
-from petvit.model.roster import Roster
+from petvit.model.roster import Roster, save_roster
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import recipe_from
-from petvit.storage.files import nifti_gz, replacing, write_json
+from petvit.storage.atomic import replacing
+from petvit.storage.files import nifti_gz, write_json
 
 FORMAT = 2
 
@@ -40,13 +42,13 @@ _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 def save_model(model: Model, folder: Path) -> None:
     """Public weights are named. A local backbone is copied in, since its folder may go away."""
     fitted, recipe = model.classifier, model.recipe
-    parts = {
-        "projection": fitted.projection,
-        "scorer": fitted.scorer,
-        "calibration": fitted.calibration,
+    parts: dict[str, Any] = {
         "statistics": model.statistics,
         "roster": model.roster,
+        "backbone_roster": model.backbone_roster,
     }
+    if isinstance(fitted, Classifier):
+        parts |= {name: getattr(fitted, name) for name in ("projection", "scorer", "calibration")}
     arrays = {
         key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
     }
@@ -58,6 +60,8 @@ def save_model(model: Model, folder: Path) -> None:
             (new / _OWN_BACKBONE).mkdir()
             for name in backbone.FILES:
                 shutil.copyfile(Path(recipe.encoder.backbone, name), new / _OWN_BACKBONE / name)
+            if seen := model.everyone if recipe.trains else model.backbone_roster:
+                save_roster(seen, new / _OWN_BACKBONE)
             recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
         if recipe.preprocess.reference_mask:
             mask = reference_region(recipe.preprocess, model.tracer).mask
@@ -114,23 +118,30 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
     if recipe.preprocess.reference == _OWN_MASK:
         recipe = recipe.changed({"preprocess.reference": folder / _OWN_MASK})
-    name = recipe.classifier.primary
-    classifier = Classifier(
-        name,
-        _part("projection", Projection, arrays),
-        _part("scorer", _SCORERS[name], arrays),
-        _part("calibration", Calibration, arrays),
-        np.array(description["class_sizes"]),
-    )
+    name, classes = recipe.classifier.primary, tuple(description["classes"])
+    sizes = np.array(description["class_sizes"])
+    classifier: Classifier | Voter
+    if recipe.votes:
+        classifier = Voter.of(name, recipe.classifier, severity_order(classes), sizes)
+    else:
+        classifier = Classifier(
+            name,
+            _part("projection", Projection, arrays),
+            _part("scorer", _SCORERS[name], arrays),
+            _part("calibration", Calibration, arrays),
+            sizes,
+        )
+    pretrained = "backbone_roster.salt" in arrays
     return Model(
         recipe=recipe,
         tracer=description["tracer"],
-        classes=tuple(description["classes"]),
+        classes=classes,
         simulated=description["simulated"],
         backbone_digest=description["backbone_sha256"],
         classifier=classifier,
         statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
         roster=_part("roster", Roster, arrays),
+        backbone_roster=_part("backbone_roster", Roster, arrays) if pretrained else None,
     )
 
 

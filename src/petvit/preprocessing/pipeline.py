@@ -8,6 +8,7 @@ from petvit.brain.grid import MNI
 from petvit.brain.tissues import brain_mask
 from petvit.errors import ScanError, blaming
 from petvit.preprocessing import quality
+from petvit.preprocessing.anatomy.agreement import agreement, disagreement
 from petvit.preprocessing.anatomy.anatomy import GREY, Anatomy, Part, align
 from petvit.preprocessing.anatomy.ct import ct_anatomy, looks_like_ct
 from petvit.preprocessing.anatomy.t1 import t1_anatomy
@@ -65,14 +66,14 @@ def normalise(
             with blaming(name.upper()):
                 anatomy = analyse(image)
                 anatomies[name] = anatomy.moved(align(anatomy, head.levelled, alone.warp))
-            figures |= quality.agreement(alone.warped, alone.warp, name, anatomies[name])
+            figures |= agreement(alone.warped, alone.warp, name, anatomies[name])
     result = alone
     if not in_mni and settings.route != "pet":
         result = head.checked(anatomies[settings.route].warp, alone.figures["pose_margin"])
     result = replace(result, figures=result.figures | figures)
     if shown := anatomies.get(settings.route, anatomies.get("t1")):
         result = replace(result, anatomy=np.nan_to_num(result.warp.resample(shown.image)))
-    if fault := quality.disagreement(figures) or result.fault:
+    if fault := disagreement(figures) or result.fault:
         return replace(result, fault=fault)
     # From the PET alone under every route, so that a model knows its scans however they come.
     result = replace(result, fingerprint=fingerprint(alone.warped, alone.warp))

@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
-from petvit.preprocessing.anatomy.anatomy import BRAIN, Anatomy
-from petvit.preprocessing.registration.image import Sampler, blur
 from petvit.preprocessing.registration.template import best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.tracers import is_amyloid
@@ -50,7 +47,7 @@ def measure(
     least, most = np.quantile(jacobians, [0, 1] if warp.grid.shape == KNOTS.shape else [0.02, 0.98])
     white = max(float(np.quantile(smooth[_deep_white()], 0.75)), 1e-3 * float(smooth.max()), 1e-30)
     return Quality(
-        fit=_explained(_deep(np.where(measured, smooth, np.nan))),
+        fit=_explained(np.where(measured, smooth, np.nan)),
         pose_margin=pose_margin,
         brain_ml=typical * float(t.brain.sum() * MNI.spacing.prod()) / 1000,
         jacobian_min=float(least) / typical,
@@ -100,42 +97,6 @@ def fault(quality: Quality, tracer: str) -> str | None:
     return None
 
 
-def agreement(warped: np.ndarray, warp: Warp, name: str, anatomy: Anatomy) -> dict[str, float]:
-    """Figures that compare an aligned `t1` or `ct` with the fit of the PET alone."""
-    apart = np.linalg.norm(anatomy.warp.in_brain() - warp.in_brain(), axis=1)
-    _, seen = Sampler.of(anatomy.parts[:1], anatomy.grid)(torch.from_numpy(anatomy.warp.in_brain()))
-    figures = {
-        f"{name}_gap_mm": float(apart.mean()),
-        f"{name}_coverage": float(seen.float().mean()),
-    }
-    return figures | ({"t1_match": _match(warped, warp, anatomy)} if name == "t1" else {})
-
-
-def disagreement(figures: dict[str, float]) -> str | None:
-    """Why the T1 or CT cannot be used with this PET, or None."""
-    for name in ("t1", "ct"):
-        if (coverage := figures.get(f"{name}_coverage", 1)) < 0.95:
-            return f"only {coverage:.0%} of the brain is in the {name.upper()}'s field of view"
-        if (gap := figures.get(f"{name}_gap_mm", 0)) > 6:
-            return (
-                f"the {name.upper()} and the PET disagree by {gap:.0f} mm about where the brain's "
-                "parts lie; check that both show the same person"
-            )
-    # The further apart the two warps are, the more plainly the T1 must show that it belongs.
-    if figures.get("t1_match", 1) < 0.1 * (figures.get("t1_gap_mm", 0) - 2.5):
-        return "the T1's folds do not show in the PET; check that both show the same person"
-    return None
-
-
-def _match(warped: np.ndarray, warp: Warp, anatomy: Anatomy) -> float:
-    """Of what the template leaves unexplained in a PET, the share that these tissues explain."""
-    values = _deep(MNI.smooth(warped, 6))
-    parts = blur(torch.from_numpy(anatomy.parts[BRAIN]), anatomy.grid, 9).numpy()
-    own, _ = Sampler.of(parts, anatomy.grid)(torch.from_numpy(_deep(warp.positions())))
-    plain = _explained(values)
-    return (_explained(values, own.numpy().T) - plain) / max(1 - plain, 1e-6)
-
-
 def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:
     """Fine detail, less the noise that white matter shows, as a share of the coarser contrast."""
     fine, coarse = warped - MNI.smooth(warped, 4), smooth - MNI.smooth(smooth, 12)
@@ -143,18 +104,12 @@ def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:
     return float(np.sqrt(max(detail, 0) / max(coarse[_solid()].var(), 1e-30)))
 
 
-def _deep(volume: np.ndarray) -> np.ndarray:
-    """The values at the template's points that lie away from the easily matched outline."""
+def _explained(volume: np.ndarray) -> float:
+    """The share of variance that tissue maps explain, away from the easily matched outline."""
     template = fine_template(False)
-    points = template.points[template.outside_mm < -6].numpy()
-    return volume[tuple(np.rint(MNI.indices(points)).astype(int).T)]
-
-
-def _explained(values: np.ndarray, *more_maps: np.ndarray) -> float:
-    """The share of the deep values' variance that tissue maps explain."""
-    template = fine_template(False)
-    maps = np.hstack([template.maps[template.outside_mm < -6].numpy(), *more_maps])
-    maps = maps[np.isfinite(values)].astype(float)
+    deep = (template.outside_mm < -6).numpy()
+    values = volume[tuple(np.rint(MNI.indices(template.points.numpy()[deep])).astype(int).T)]
+    maps = template.maps.numpy()[deep][np.isfinite(values)].astype(float)
     values = values[np.isfinite(values)].astype(float)
     if len(values) < 1000 or values.var() == 0:
         return 0.0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from petvit.storage.files import replacing
+from petvit.storage.atomic import replacing
 
 
 def key_of(*parts: Any) -> str:

@@ -33,13 +33,18 @@ def read_table(source: str | Path | pd.DataFrame, required: Sequence[str]) -> pd
     closest: list[str] = []
     for rows in readings:
         for at, row in enumerate(rows[:_HEADER_WITHIN]):
-            header = [re.sub(r"[\s_]+", "_", _text(cell).casefold()) for cell in row]
+            header = [header_key(cell) for cell in row]
             if set(required) <= set(header):
                 return _table(name, header, enumerate(rows[at + 1 :], start=first + at + 1))
             closest = max(closest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
     missing = [column for column in required if column not in closest]
     found = ", ".join(filter(None, closest))[:200] or "none"
     raise PetvitError(f"{name} has no column named {' or '.join(missing)}; its columns: {found}")
+
+
+def header_key(cell: Any) -> str:
+    """The name that `read_table` gives a column."""
+    return re.sub(r"[\s_]+", "_", _text(cell).casefold())
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -5,10 +5,13 @@ from pathlib import Path
 from petvit.cohorts.reading import read_cohort
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.scans.tracers import tracer_named
-from petvit.workflows.measuring import extractor_for
+from petvit.training.loop import train
+from petvit.training.team import join
+from petvit.workflows.folding import Start
 from petvit.workflows.results import RunResult
-from petvit.workflows.run import plan_study, run_study
+from petvit.workflows.run import run_study
 from petvit.workflows.simulate import simulate
+from petvit.workflows.study import plan_study
 from petvit.workflows.workspace import workspace
 
 
@@ -26,10 +29,10 @@ def demo(
 ) -> RunResult:
     """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
     recipe = load_recipe(recipe, settings)
-    extractor = extractor_for(recipe, tracer_named(tracer), device)
+    start = Start.of(recipe, tracer_named(tracer), join(device, train))
     with workspace(output, "demo", jobs=jobs, progress=progress, cache=cache) as space:
         made = simulate(
             space.folder / "simulated", tracer=tracer, people=people, jobs=jobs, progress=progress
         )
         study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
-        return run_study(study, extractor, space, export=False)
+        return run_study(study, start, space, export=False)

@@ -6,23 +6,31 @@ from petvit.classifiers.fitting import Measurements
 from petvit.encoding import features
 from petvit.encoding.devices import choose_device
 from petvit.encoding.slices import Slicer
+from petvit.encoding.votes import SliceReader
 from petvit.recipe import Recipe
 from petvit.scans.tracers import is_amyloid
 from petvit.storage.cache import key_of, write_arrays
 from petvit.workflows.preparation import Prepared
 from petvit.workflows.workspace import Workspace
 
+Extractor = features.FeatureExtractor | SliceReader
 
-def extractor_for(recipe: Recipe, tracer: str, device: str) -> features.FeatureExtractor:
+
+def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
     s = recipe.slices
     window = s.amyloid_window if is_amyloid(tracer) else s.fdg_window
-    slicer = Slicer(s.planes, s.trim, s.stride, s.size, window)
-    return features.FeatureExtractor(slicer, choose_device(device), **recipe.encoder.model_dump())
+    return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
 
 
-def measure(
-    scans: list[Prepared], extractor: features.FeatureExtractor, space: Workspace
-) -> Measurements:
+def extractor_for(recipe: Recipe, tracer: str, device: str) -> Extractor:
+    """For a recipe whose backbone needs no more training."""
+    slicer, chosen = slicer_for(recipe, tracer), choose_device(device)
+    if recipe.votes:
+        return SliceReader(slicer, chosen, recipe.encoder.backbone)
+    return features.FeatureExtractor(slicer, chosen, **recipe.encoder.model_dump())
+
+
+def measure(scans: list[Prepared], extractor: Extractor, space: Workspace) -> Measurements:
     """For scans that passed their checks."""
     keys = [key_of(features.VERSION, scan.key, extractor.identity) for scan in scans]
     found = {key: arrays["features"] for key in keys if (arrays := space.cache.get(key))}

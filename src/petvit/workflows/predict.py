@@ -10,7 +10,7 @@ from petvit.cohorts.labels import label_key
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.routes import with_images
 from petvit.cohorts.rows import Images, Scans
-from petvit.encoding.features import FeatureExtractor
+from petvit.encoding.votes import tally
 from petvit.errors import PetvitError, listing
 from petvit.evaluation.scores import Outcomes, Scores, score
 from petvit.model.model import Model, class_numbers, people_of
@@ -22,9 +22,10 @@ from petvit.report.pages import write_report
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
 from petvit.workflows.derivatives import protect_inputs, write_derivatives
-from petvit.workflows.measuring import extractor_for, measure
+from petvit.workflows.measuring import Extractor, extractor_for, measure
 from petvit.workflows.preparation import cache_keys, prepare
 from petvit.workflows.results import PredictResult, notes_on, prediction_table, write_metrics
+from petvit.workflows.study import merged
 from petvit.workflows.workspace import workspace
 
 
@@ -54,7 +55,9 @@ def predict(
     given = read_cohort(
         scans, tracer, fallback_tracer=model.tracer, t1=t1, ct=ct, orientation=orientation
     )
-    cohort = with_images(_matched(given, model), recipe.preprocess, fixed=True)
+    cohort = with_images(
+        _matched(merged(given, recipe.evaluate), model), recipe.preprocess, fixed=True
+    )
     extractor = _extractor(model, settings, device)
     with workspace(output, "predict", jobs=jobs, progress=progress, cache=cache) as space:
         protect_inputs(cohort, space)
@@ -62,15 +65,20 @@ def predict(
         passed = [scan for scan in prepared if scan.ok]
         usable = [scan.entry for scan in passed]
         probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
+        predicted, votes = np.empty(0, int), {}
         if passed:
-            probabilities = model.classifier.probabilities(measure(passed, extractor, space))
+            measured = measure(passed, extractor, space)
+            predicted, probabilities = model.classifier.answer(measured)
+            if recipe.votes:
+                columns = (f"votes_{name}" for name in model.classes)
+                votes = dict(zip(columns, tally(measured.features).T, strict=True))
             fingerprints = np.array([scan.fingerprint for scan in passed])
-            known = model.roster.recognise(usable, fingerprints)
-            scores = _external_test(usable, probabilities, fingerprints, known.trained_on, model)
-        predictions = prediction_table(
-            usable, model, model.classifier.decide(probabilities), probabilities
-        )
-        predictions = predictions.assign(
+            known = model.everyone.recognise(usable, fingerprints)
+            scores = _external_test(
+                usable, predicted, probabilities, fingerprints, known.trained_on, model
+            )
+        predictions = prediction_table(usable, model, predicted, probabilities).assign(
+            **votes,
             threshold=model.threshold,
             training_prevalence=model.prevalence[model.positive],
             in_training=[entry.subject in known.trained_on for entry in usable],
@@ -124,7 +132,7 @@ def _matched(cohort: Cohort, model: Model) -> Cohort:
     ]
 
 
-def _extractor(model: Model, settings: Settings, device: str) -> FeatureExtractor:
+def _extractor(model: Model, settings: Settings, device: str) -> Extractor:
     changes = parse_settings(settings)
     if others := sorted(set(changes) - {"encoder.backbone"}):
         raise PetvitError(
@@ -142,6 +150,7 @@ def _extractor(model: Model, settings: Settings, device: str) -> FeatureExtracto
 
 def _external_test(
     cohort: Cohort,
+    predicted: np.ndarray,
     probabilities: np.ndarray,
     fingerprints: np.ndarray,
     trained_on: dict[str, str],
@@ -155,6 +164,6 @@ def _external_test(
     tested, probabilities = [cohort[row] for row in rows], probabilities[rows]
     fingerprints = fingerprints[rows]
     refuse_shared_scans(tested, same_scan(fingerprints, fingerprints, model.roster.fingerprints))
-    truth, predicted = class_numbers(tested, model.classes), model.classifier.decide(probabilities)
+    truth, predicted = class_numbers(tested, model.classes), predicted[rows]
     outcomes = Outcomes(truth, predicted, probabilities, people_of(tested), np.zeros_like(truth))
     return {model.classifier.name: score(outcomes, model.recipe.evaluate.seed)}

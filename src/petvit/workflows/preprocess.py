@@ -5,6 +5,7 @@ from pathlib import Path
 from petvit.cohorts.reading import read_cohort, single_tracer
 from petvit.cohorts.routes import unused_images, with_images
 from petvit.cohorts.rows import Images, Scans
+from petvit.errors import PetvitError
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.report.pages import write_report
 from petvit.storage.files import write_text
@@ -42,6 +43,8 @@ def preprocess(
     given = read_cohort(scans, tracer, t1=t1, ct=ct, orientation=orientation)
     cohort = with_images(given, recipe.preprocess)
     keys = cache_keys(cohort, recipe.preprocess)
+    if features and (recipe.votes or not recipe.encoder.pretrained):
+        raise PetvitError("--features needs a pretrained network that is not to be fine-tuned")
     extractor = extractor_for(recipe, single_tracer(cohort), device) if features else None
     with workspace(output, "preprocess", jobs=jobs, progress=progress, cache=cache) as space:
         protect_inputs(cohort, space)

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 _LOG_EVERY_S = 15
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -34,7 +39,9 @@ def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
                 return
             if done == total:
                 console.print(f"{title}: {done}/{total} in {timedelta(seconds=round(now - start))}")
-            elif now - logged >= _LOG_EVERY_S and done >= min(20, total / 10):
+            elif now - logged >= max(_LOG_EVERY_S, (now - start) / 10) and done >= min(
+                20, total / 10
+            ):
                 seconds = round((now - start) / done * (total - done))
                 console.print(f"{title}: {done}/{total}, {timedelta(seconds=seconds)} remaining")
                 logged = now

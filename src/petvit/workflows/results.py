@@ -1,5 +1,6 @@
 """What the commands return, and the tables and summaries that they share."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -9,12 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from petvit.classifiers.fitting import CLASSIFIERS
+from petvit.classifiers.fitting import NAMES
 from petvit.cohorts.cohort import EXCLUDED, Cohort
+from petvit.encoding.backbone import is_folder
 from petvit.errors import listing
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
+from petvit.recipe import Recipe
 from petvit.storage.files import write_json
+from petvit.storage.tables import write_table
+from petvit.training.objective import Figures
 from petvit.workflows.derivatives import identities
 from petvit.workflows.preparation import Prepared
 
@@ -67,8 +72,12 @@ class RunResult(PreprocessResult):
 
     def _findings(self) -> list[str]:
         model, folds = self.model, self.model.recipe.evaluate.folds
+        people = f"{model.roster.people} people in {folds} folds"
+        if not folds:
+            tested = len(set(self.scores[model.classifier.name].outcomes.people))
+            people = f"{model.roster.people} people to train and validate on, and {tested} to test"
         return [
-            f"{model.roster.people} people in {folds} folds. Positive class: {model.positive}.",
+            f"{people}. Positive class: {model.positive}.",
             *_score_lines(self.scores, model),
             f"Model: {self.folder / 'model'}",
         ]
@@ -106,6 +115,87 @@ class PredictResult(PreprocessResult):
         return lines
 
 
+@dataclass(frozen=True, repr=False)
+class FoldResult:
+    folder: Path
+    fold: int
+
+    def __repr__(self) -> str:
+        return f"Fold {self.fold} is done. When all are, repeat the command without --fold."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PretrainResult(PreprocessResult):
+    backbone: Path
+    people: int  # whom the backbone has seen, earlier training included
+    history: pd.DataFrame
+
+    def _findings(self) -> list[str]:
+        first, last = self.history["loss"].iloc[[0, -1]]
+        return [
+            f"The loss went from {first:.2f} to {last:.2f}. The backbone has seen {self.people} "
+            "people, who cannot be tested on.",
+            f"Use it with: --set {shlex.quote(f'encoder.backbone={self.backbone}')}",
+        ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompareResult:
+    folder: Path
+    metrics: pd.DataFrame
+    differences: pd.DataFrame  # from the first run's primary classifier
+    scans: int
+    people: int
+    simulated: bool
+    notes: list[str]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        table = self.metrics.merge(
+            self.differences, "left", ["run", "classifier", "metric"], suffixes=("_own", "")
+        )
+        table = table[table["metric"] == "auc"].rename(columns={"mean": "auc"})
+        columns = ["run", "classifier", "auc", "difference", "ci95_low", "ci95_high"]
+        return "\n".join(
+            [
+                *[_SIMULATED] * self.simulated,
+                f"{self.scans} scans of {self.people} people were tested in every run.",
+                *self.notes,
+                table[columns].to_string(index=False, float_format="{:.3f}".format, na_rep=""),
+                f"Report: {self.report}",
+            ]
+        )
+
+
+def training_notes(recipe: Recipe) -> list[str]:
+    backbone = recipe.encoder.backbone
+    if not recipe.encoder.pretrained:
+        return ["The network was trained from random weights, as the recipe asks."]
+    if recipe.pretrain.epochs and not is_folder(backbone) and "dino" not in backbone:
+        return [f"DINO started from {backbone}, whose weights were not made by DINO."]
+    return []
+
+
+def write_history(
+    folder: Path, histories: Mapping[str, Mapping[str, list[Figures]]]
+) -> pd.DataFrame:
+    """Write `training.tsv`, a row per network, stage and epoch; or remove an earlier run's."""
+    table = pd.DataFrame(
+        {"network": network, "stage": stage} | row
+        for network, stages in histories.items()
+        for stage, rows in stages.items()
+        for row in rows
+    )
+    if histories:
+        write_table(folder / "training.tsv", table)
+    else:
+        (folder / "training.tsv").unlink(missing_ok=True)
+    return table
+
+
 def notes_on(scans: list[Prepared]) -> list[str]:
     """What a reader should know of the scans as a whole."""
     notes = []
@@ -123,9 +213,7 @@ def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:
     rows = [("", "AUC (95% interval)", "Balanced accuracy")]
     for name, scored in scores.items():
         mark = " (primary)" if name == model.classifier.name and len(scores) > 1 else ""
-        rows.append(
-            (CLASSIFIERS[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"]))
-        )
+        rows.append((NAMES[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"])))
     return ["  {:<28}{:<22}{}".format(*row) for row in rows]
 
 

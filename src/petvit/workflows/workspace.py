@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from petvit.storage.cache import Cache
 from petvit.storage.folders import claim
 from petvit.workflows.parallel import cores
-from petvit.workflows.progress import stage
+from petvit.workflows.progress import say, stage
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Workspace:
     def stage(self, title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
         return stage(title, total, self.progress)
 
+    def say(self, text: str) -> None:
+        if self.progress:
+            say(text)
+
 
 @contextmanager
 def workspace(
@@ -34,10 +38,11 @@ def workspace(
     progress: bool,
     cache: str | Path | None = None,
     after: str | None = None,
+    alone: bool = True,
 ) -> Iterator[Workspace]:
     """Claim the output folder, and keep this process within `jobs` threads meanwhile."""
     count, threads = cores(jobs), torch.get_num_threads()
-    with claim(output, command, after) as folder, threadpool_limits(count):
+    with claim(output, command, after, alone) as folder, threadpool_limits(count):
         torch.set_num_threads(min(count, threads))
         try:
             store = Path(cache).expanduser().resolve() if cache else folder / "cache"

@@ -28,6 +28,8 @@ class Part(IntEnum):
 
 GREY = slice(Part.CORTEX, Part.WHITE)
 BRAIN = slice(Part.CORTEX, Part.SKULL)
+_SLOPED = (Part.CORTEX, Part.WHITE, Part.SOFT)
+NEAR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +54,18 @@ def align(anatomy: Anatomy, pet: Scan, pet_warp: Warp) -> np.ndarray:
     """The rigid 4x4 matrix from the anatomy to a levelled PET.
 
     Both heads have been fitted to the template already, which gives a start whatever their
-    headers say. The parts enter at two resolutions, since the scanner's is not known.
+    headers say. The parts enter at two resolutions, since the scanner's is not known. The large
+    ones may also rise or fall across the head, which would otherwise be taken for a shift.
     """
     parts, grid = torch.from_numpy(anatomy.parts), anatomy.grid
     step = max(1, round(3.5 / grid.spacing.mean()))
     maps = torch.cat([blur(parts, grid, fwhm_mm, step) for fwhm_mm in (6, 12)]).numpy()
-    near = maps[len(Part) :][BRAIN].sum(axis=0) > 0.1
+    near = maps[len(Part) :][BRAIN].sum(axis=0) > NEAR
+    points, maps = grid.every(step).points()[near], maps[:, near].T
+    slopes = [(points - points.mean(axis=0)) / 60 * maps[:, [part]] for part in _SLOPED]
     return fit_rigid(
-        grid.every(step).points()[near],
-        maps[:, near].T,
-        blurred(reduce(pet, 2.6), 4, slopes=True),
+        points,
+        np.hstack([maps, *slopes]),
+        blurred(reduce(pet, 2.6), 3, slopes=True),
         nearest_rigid(anatomy.warp.in_brain(), pet_warp.in_brain()),
     ).matrix

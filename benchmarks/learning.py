@@ -1,0 +1,46 @@
+"""Both papers' recipes, shortened, on simulated cohorts: python -m benchmarks.learning FOLDER."""
+
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import petvit
+
+SMALL = {"encoder.backbone": "vit_small_patch16_224.dino", "slices.size": 112, "evaluate.folds": 3}
+DINO = SMALL | {"preprocess.pvc": False, "slices.stride": 8, "pretrain.epochs": 3}
+DINO |= {"pretrain.local_crops": 4, "pretrain.outputs": 4096}
+VOTE = SMALL | {"preprocess.route": "pet", "finetune.epochs": 3}
+
+
+def attempt(folder, name, cohort, recipe, settings):
+    start = time.perf_counter()
+    result = petvit.run(
+        cohort, folder / name, recipe=recipe, settings=settings, cache=folder / "cache"
+    )
+    print(f"{name}, {time.perf_counter() - start:.0f} s\n{result}", flush=True)
+    return result
+
+
+def main(folder, parts):
+    if "dino" in parts:
+        fdg = petvit.simulate(folder / "fdg", people=48, effect=0.3).cohort
+        run = attempt(folder, "dino-elm", fdg, "dino-elm", DINO)
+        table = petvit.compare([run.folder], folder / "dino-compared").differences
+        print(table[table["metric"] == "auc"])
+    amyloid = petvit.simulate(folder / "fbb", tracer="fbb", people=84, effect=1.0).cohort
+    table = pd.read_csv(amyloid, sep="\t")
+    table["pet"] = [amyloid.parent / pet for pet in table["pet"]]
+    if "vote" in parts:
+        attempt(folder, "slice-vote", table[:48], "slice-vote", VOTE)
+    if "rare" in parts:
+        rare = table[(table["label"] == "CN") | (table.index < 12)]  # 42 and 6
+        for balance in (True, False):
+            attempt(
+                folder, f"rare-{balance}", rare, "slice-vote", VOTE | {"finetune.balance": balance}
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:] or ["dino", "vote", "rare"])

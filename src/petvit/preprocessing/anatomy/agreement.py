@@ -1,0 +1,61 @@
+"""Whether a T1 or CT and a PET show the same brain in the same place."""
+
+import numpy as np
+import torch
+
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import surroundings, tissues
+from petvit.preprocessing.anatomy.anatomy import GREY, Anatomy, Part
+from petvit.preprocessing.registration.image import Sampler, blur
+from petvit.preprocessing.registration.warp import Warp
+
+
+def agreement(warped: np.ndarray, warp: Warp, name: str, anatomy: Anatomy) -> dict[str, float]:
+    """Figures that compare an aligned `t1` or `ct` with the fit of the PET alone."""
+    apart = np.linalg.norm(anatomy.warp.in_brain() - warp.in_brain(), axis=1)
+    _, seen = Sampler.of(anatomy.parts[:1], anatomy.grid)(torch.from_numpy(anatomy.warp.in_brain()))
+    figures = {
+        f"{name}_gap_mm": float(apart.mean()),
+        f"{name}_coverage": float(seen.float().mean()),
+    }
+    return figures | ({"t1_match": _match(warped, warp, anatomy)} if name == "t1" else {})
+
+
+def disagreement(figures: dict[str, float]) -> str | None:
+    """Why the T1 or CT cannot be used with this PET, or None."""
+    for name in ("t1", "ct"):
+        if (coverage := figures.get(f"{name}_coverage", 1)) < 0.95:
+            return f"only {coverage:.0%} of the brain is in the {name.upper()}'s field of view"
+        if (gap := figures.get(f"{name}_gap_mm", 0)) > 6:
+            return (
+                f"the {name.upper()} and the PET disagree by {gap:.0f} mm about where the brain's "
+                "parts lie; check that both show the same person"
+            )
+    if figures.get("t1_match", 1) < 0.08:
+        return "the T1's folds do not show in the PET; check that both show the same person"
+    return None
+
+
+def _match(warped: np.ndarray, warp: Warp, anatomy: Anatomy) -> float:
+    """Of the PET's detail that the template leaves unexplained, the share that the T1 explains.
+
+    Only detail counts, so that a regional deficit makes no difference.
+    """
+    t, parts = tissues(), anatomy.parts
+    own = np.stack([parts[GREY].sum(axis=0), parts[Part.WHITE] + parts[Part.BRAINSTEM]])
+    own_maps, _ = Sampler.of(own, anatomy.grid)(torch.from_numpy(warp.positions()))
+    template = [t.cortex, t.deep_grey, t.cerebellar_grey, t.white, t.cerebellar_white]
+    maps = torch.cat(
+        [own_maps, torch.from_numpy(np.float32([*template, t.brainstem, t.ventricles]))]
+    )
+    deep = surroundings(0)[1][::2, ::2, ::2] < -6
+
+    def detail(images: torch.Tensor, blur_mm: float) -> np.ndarray:
+        fine, coarse = (blur(images, MNI, np.hypot(mm, blur_mm), 2) for mm in (6, 16))
+        return (fine - coarse).numpy()[:, deep].T.astype(float)
+
+    values, design = detail(torch.from_numpy(warped)[None], 0), detail(maps, 6)
+    with_own, without = (
+        np.var(values - d @ np.linalg.lstsq(d, values)[0]) for d in (design, design[:, 2:])
+    )
+    return float(1 - with_own / without)

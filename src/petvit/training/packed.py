@@ -1,0 +1,70 @@
+"""A vision transformer's class tokens for crops of several sizes, in one pass.
+
+The tokens of all crops stand in one long list, which only attention has to split. That halves the
+number of kernels, whose launching is what limits a fast GPU at DINO's batch size. The last block
+works out the class tokens alone.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch.nn import functional
+
+_Shapes = tuple[tuple[int, int], ...]  # of each size of crop: how many, and the tokens of each
+
+
+def is_plain_vit(network: Any) -> bool:
+    return (
+        type(network) is VisionTransformer
+        and network.cls_token is not None
+        and all(type(b) is Block and type(b.attn) is Attention for b in network.blocks)
+        and all(getattr(block.attn, "gate", None) is None for block in network.blocks)
+    )
+
+
+def class_tokens(network: Any, crops: Sequence[torch.Tensor], drop_path: float = 0) -> torch.Tensor:
+    """(crops, width), in the order given. Drop path rises from zero to its rate with depth."""
+    parts = [network.norm_pre(network._pos_embed(network.patch_embed(group))) for group in crops]
+    shapes = tuple((part.shape[0], part.shape[1]) for part in parts)
+    tokens = torch.cat([part.flatten(0, 1) for part in parts]).float()
+    depth, device = len(network.blocks), tokens.device
+    kept = 1 - torch.linspace(0, drop_path, depth, device=device)[:, None, None]
+    scales = (torch.rand(depth, 2, sum(n for n, _ in shapes), device=device) < kept) / kept
+    groups = zip(scales.split([n for n, _ in shapes], dim=2), shapes, strict=True)
+    by_token = torch.cat([s.repeat_interleave(length, dim=2) for s, (_, length) in groups], dim=2)
+    step = _compiled() if device.type == "cuda" else _block
+    for block, scale in zip(network.blocks[:-1], by_token, strict=False):
+        tokens = step(block, tokens, shapes, scale, False)
+    return network.norm(step(network.blocks[-1], tokens, shapes, scales[-1], True))
+
+
+@cache
+def _compiled() -> Callable[..., torch.Tensor]:
+    """Where nothing can be compiled, as without a C compiler, torch runs the block as it is."""
+    return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(_block, dynamic=False))
+
+
+def _block(
+    block: Any, tokens: torch.Tensor, shapes: _Shapes, scale: torch.Tensor, last: bool
+) -> torch.Tensor:
+    attention, sizes = block.attn, [count * length for count, length in shapes]
+    mixed, firsts = [], []
+    groups = zip(
+        attention.qkv(block.norm1(tokens)).split(sizes), tokens.split(sizes), shapes, strict=True
+    )
+    for qkv, own, shape in groups:
+        q, k, v = qkv.reshape(*shape, 3, attention.num_heads, -1).permute(2, 0, 3, 1, 4)
+        q, k = attention.q_norm(q[:, :, :1] if last else q), attention.k_norm(k)
+        heads = functional.scaled_dot_product_attention(q, k, v)
+        mixed.append(heads.transpose(1, 2).flatten(2).flatten(0, 1))
+        firsts.append(own[:: shape[1]])
+    if last:
+        tokens = torch.cat(firsts)
+    tokens = tokens + scale[0, :, None] * block.ls1(
+        attention.proj(attention.norm(torch.cat(mixed)))
+    )
+    return tokens + scale[1, :, None] * block.ls2(block.mlp(block.norm2(tokens)))

@@ -1,0 +1,117 @@
+"""Fine-tuning: every slice is taught its scan's class, and validation people choose the epoch."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from petvit.encoding.backbone import load_classifier
+from petvit.encoding.devices import to_device
+from petvit.encoding.views import cut, turned_views
+from petvit.encoding.votes import decide, read_slices
+from petvit.training.bank import Bank, shuffled
+from petvit.training.objective import Figures, Job, Objective, cosine
+from petvit.training.team import Team
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneJob(Job):
+    optimizer: str
+    dropout: float
+    rotations: tuple[float, ...]
+    balance: bool
+    truth: tuple[int, ...]  # of `scans`
+    validation: tuple[int, ...]  # the bank's rows
+    validation_truth: tuple[int, ...]
+    severity: tuple[int, ...]  # the classes, from least to most affected
+    votes: int | None  # see `decide`
+
+    def objective(self, team: Team) -> "Supervised":
+        return Supervised(self, team)
+
+
+class Supervised(Objective):
+    best_scores: torch.Tensor
+
+    def __init__(self, job: FinetuneJob, team: Team) -> None:
+        network = load_classifier(
+            job.backbone, len(job.severity), job.size, job.pretrained, job.dropout
+        )
+        head = network.get_classifier()
+        for weights in head.parameters():  # a random head would start by undoing what is learnt
+            nn.init.zeros_(weights)
+        super().__init__(job, team, network.requires_grad_(True), copies=1 + len(job.rotations))
+        self.angles = np.array([0, *job.rotations])
+        self.job, self.best = job, copy.deepcopy(network).requires_grad_(False)
+        self.register_buffer("best_scores", torch.tensor([-1.0, 0], dtype=torch.float64))
+        self.validation = Bank(job.bank, job.validation, team.device)
+        self.truth = np.repeat(job.truth, self.bank.per_scan)
+        self.rates = cosine(
+            job.learning_rate, 0, self.steps, min(self.epoch_steps, self.steps // 10)
+        )
+        self._learn()
+
+    def batch(self, step: int) -> tuple[torch.Tensor, ...]:
+        turns, slices = np.divmod(self.numbers(step), len(self.bank))
+        pictures = cut(self.bank[slices], turned_views(self.angles[turns]), self.job.size)
+        return self.normalise(pictures), to_device(self.truth[slices], self.team.device)
+
+    def deal(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        """If balanced, the classes take turns, so a rare one's slices come round more often."""
+        if not self.job.balance:
+            return super().deal(length, rng)
+        truth = np.tile(self.truth, len(self.angles))
+        pools = [np.flatnonzero(truth == number) for number in np.unique(truth)]
+        drawn = [pool[shuffled(len(pool), -(-length // len(pools)), rng)] for pool in pools]
+        return np.stack(drawn, axis=1).ravel()[:length]
+
+    def forward(self, pictures: torch.Tensor, truth: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": functional.cross_entropy(self.network(pictures).float(), truth)}
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        if self.job.optimizer == "sgd":
+            return torch.optim.SGD(self.network.parameters(), momentum=0.9, fused=True)
+        return torch.optim.AdamW(self.network.parameters(), fused=True)
+
+    def before_update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        optimizer.param_groups[0]["lr"] = float(self.rates[step])
+        nn.utils.clip_grad_norm_(self.network.parameters(), 1)
+
+    @torch.no_grad()
+    def review(self) -> Figures:
+        """Keep the weights with the best balanced accuracy and, among equals, the least loss."""
+        job, team, per_scan = self.job, self.team, self.validation.per_scan
+        truth = np.array(job.validation_truth)
+        slices = torch.zeros(len(truth), per_scan, len(job.severity), device=team.device)
+        self.network.eval()
+        for scan in range(team.rank, len(truth), team.size):
+            pictures = self.validation[scan * per_scan + np.arange(per_scan)]
+            slices[scan] = read_slices(self.network, pictures, job.size) * team.size
+        self._learn()
+        probabilities = team.mean(slices).cpu().numpy()
+        right = decide(probabilities, job.severity, job.votes) == truth
+        losses = -np.log(probabilities[range(len(truth)), :, truth].clip(1e-9)).mean(axis=1)
+        accuracy, loss = (
+            float(np.mean([values[truth == number].mean() for number in np.unique(truth)]))
+            for values in (right, losses)
+        )
+        if chosen := [accuracy, -loss] > self.best_scores.tolist():
+            self.best_scores.copy_(torch.tensor([accuracy, -loss], dtype=torch.float64))
+            self.best.load_state_dict(self.network.state_dict())
+        return {
+            "validation_balanced_accuracy": accuracy,
+            "validation_loss": loss,
+            "best": float(chosen),
+        }
+
+    def _learn(self) -> None:
+        """Batch statistics stay as pretrained, or they would depend on the number of processes."""
+        for module in self.network.train().modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and self.job.pretrained:
+                module.eval()
+
+    def result(self) -> nn.Module:
+        return self.best

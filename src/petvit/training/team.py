@@ -1,0 +1,84 @@
+"""The processes that torchrun starts. The first does all other work, and the rest only train."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import torch
+from torch import distributed
+
+from petvit.encoding.devices import choose_device
+from petvit.errors import PetvitError
+
+_PATIENCE = timedelta(days=14)  # the rest wait while the first preprocesses
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    def share(self, batch_size: int) -> slice:
+        """This process's rows of a batch. A batch is the same however many share it."""
+        if batch_size % self.size:
+            raise PetvitError(
+                f"a batch of {batch_size} cannot be shared evenly by {self.size} processes; "
+                "start another number of them"
+            )
+        return slice(self.rank, None, self.size)
+
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        if self.size > 1:
+            values = values.contiguous() / self.size
+            distributed.all_reduce(values)
+        return values
+
+    def announce(self, job: Any) -> Any:
+        """The first process's job, on every process."""
+        box = [job]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, group=_control(), device=torch.device("cpu"))
+        return box[0]
+
+
+def join(device: str, work: Callable[[Any, Team], object]) -> Team:
+    """Under torchrun, every process but the first does the `work` announced, and then exits."""
+    size = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+    chosen = choose_device(device)
+    if size == 1:
+        return Team(chosen)
+    if chosen.type == "cuda":
+        chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(chosen)
+    team = Team(chosen, int(os.environ["RANK"]), size)
+    if not distributed.is_initialized():
+        backend = "nccl" if chosen.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=timedelta(hours=1))
+        _control()
+        atexit.register(_dismiss, team)
+    if team.rank:
+        while (job := team.announce(None)) is not None:
+            work(job, team)
+        raise SystemExit(0)
+    return team
+
+
+@cache
+def _control() -> Any:
+    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
+
+
+def _dismiss(team: Team) -> None:
+    if team.rank == 0:
+        team.announce(None)
+    distributed.destroy_process_group()
+
+
+def abandon() -> None:
+    """After a failure in mid-training the rest cannot be told, and torchrun has to stop them."""
+    atexit.unregister(_dismiss)

@@ -1,0 +1,119 @@
+"""Plan a study: its classes, and who is trained on and who is tested."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.labels import label_key, order_classes
+from petvit.cohorts.reading import single_tracer
+from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
+from petvit.errors import PetvitError, listing
+from petvit.evaluation.folds import people_per_class
+from petvit.evaluation.splits import Split, given_split, split_people, within_cap
+from petvit.model.model import people_of
+from petvit.model.roster import refuse_shared_scans
+from petvit.recipe import Evaluate, Recipe
+from petvit.storage.tables import header_key
+from petvit.workflows.preparation import Prepared, cache_keys, is_readable
+
+ABNORMAL = "abnormal"
+_ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_ROLES |= dict.fromkeys(("validation", "val", "valid", "validate", "dev"), "validation")
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A cohort that has passed every check which needs no preprocessing."""
+
+    cohort: Cohort
+    keys: list[str]
+    classes: tuple[str, ...]
+    recipe: Recipe
+    tracer: str
+    notes: list[str]
+
+
+def plan_study(given: Cohort, recipe: Recipe) -> Study:
+    settings, tracer = recipe.preprocess, single_tracer(given)
+    known = {label_key(entry.label): entry.label for entry in included(given)}
+    if unknown := [name for name in recipe.evaluate.abnormal if label_key(name) not in known]:
+        raise PetvitError(
+            f"evaluate.abnormal names {', '.join(unknown)}, but the labels are "
+            + ", ".join(sorted(known.values()))
+        )
+    everyone = merged(with_images(given, settings), recipe.evaluate)
+    cohort = included(everyone)
+    classes = order_classes((entry.label for entry in cohort), recipe.evaluate.positive)
+    _split(cohort, classes, recipe.evaluate)
+    refuse_telling_mix(cohort, settings)
+    keys = cache_keys(everyone, settings)
+    _, first, content, copies = np.unique_all([key for key in keys if key])
+    # Two failed downloads are often identical too, but they are only failed scans.
+    files = zip(first.tolist(), copies.tolist(), strict=True)
+    copied = np.array([n > 1 and is_readable(cohort[at], settings) for at, n in files])
+    refuse_shared_scans(cohort, (content[:, None] == content) & copied[content])
+    notes = unused_images(given, settings)
+    if recipe.evaluate.folds and any(entry.columns.get("split") for entry in cohort):
+        notes.append("The split column was not used; that takes evaluate.folds=0.")
+    recipe = recipe.changed({"evaluate.positive": classes[-1]})
+    return Study(everyone, keys, classes, recipe, tracer, notes)
+
+
+def merged(cohort: Cohort, settings: Evaluate) -> Cohort:
+    """With one class for the labels that `evaluate.abnormal` lists."""
+    keys = {label_key(name) for name in (*settings.abnormal, ABNORMAL) if settings.abnormal}
+    return [replace(e, label=ABNORMAL) if label_key(e.label) in keys else e for e in cohort]
+
+
+def divide(scans: list[Prepared], study: Study) -> tuple[list[Prepared], Split]:
+    """The scans that take part, of those that passed their checks, and their split."""
+    passed = [scan for scan in scans if scan.ok]
+    try:
+        kept, split = _split([scan.entry for scan in passed], study.classes, study.recipe.evaluate)
+    except PetvitError as error:
+        failures = [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
+        heading = "too many scans failed their checks (`petvit preprocess` shows their fits)"
+        raise PetvitError(f"{listing(heading, failures)}\n{error}") from error
+    return [scan for scan, keep in zip(passed, kept, strict=True) if keep], split
+
+
+def _split(
+    cohort: Cohort, classes: tuple[str, ...], settings: Evaluate
+) -> tuple[np.ndarray, Split]:
+    """A mask of the scans within the cap, and their split."""
+    labels, people = np.array([entry.label for entry in cohort], str), people_of(cohort)
+    if absent := [name for name in classes if name not in labels]:
+        raise PetvitError(f"no scan of {' or '.join(absent)} is left")
+    if absent := [name for name in settings.stratify if header_key(name) not in cohort[0].columns]:
+        raise PetvitError(f"evaluate.stratify names {', '.join(absent)}, which the cohort lacks")
+    # Labels that were merged are still capped and spread each by itself.
+    unmerged = _column(cohort, "label")
+    strata = unmerged if settings.abnormal else np.full(len(cohort), "")
+    for name in settings.stratify:
+        strata = strata + "\n" + _column(cohort, header_key(name))
+    kept = within_cap(unmerged, people, strata, settings.per_class, settings.seed)
+    rows = labels[kept], people[kept], strata[kept]
+    if not settings.folds and any(_column(cohort, "split")):
+        split = given_split(*rows, _roles(cohort)[kept], settings.seed)
+    else:
+        split = split_people(*rows, settings.folds or settings.ratio, settings.seed)
+    for known in map(split.known, range(split.count)):
+        for name, size in people_per_class(split.labels[known], split.people[known]).items():
+            if size < 2:
+                raise PetvitError(
+                    f"a fold would train on a single person of {name}, and calibration needs two; "
+                    "add people"
+                )
+    return kept, split
+
+
+def _column(cohort: Cohort, name: str) -> np.ndarray:
+    return np.array([label_key(entry.columns.get(name, "")) for entry in cohort], str)
+
+
+def _roles(cohort: Cohort) -> np.ndarray:
+    words = _column(cohort, "split").tolist()
+    if odd := [f"{e.name}: {w!r}" for e, w in zip(cohort, words, strict=True) if w not in _ROLES]:
+        raise PetvitError(listing("the split column must say train, validation or test", odd))
+    return np.array([_ROLES[word] for word in words])
