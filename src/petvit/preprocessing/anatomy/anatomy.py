@@ -29,7 +29,6 @@ class Part(IntEnum):
 GREY = slice(Part.CORTEX, Part.WHITE)
 BRAIN = slice(Part.CORTEX, Part.SKULL)
 _SLOPED = (Part.CORTEX, Part.WHITE, Part.SOFT)
-NEAR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ def align(anatomy: Anatomy, pet: Scan, pet_warp: Warp) -> np.ndarray:
     parts, grid = torch.from_numpy(anatomy.parts), anatomy.grid
     step = max(1, round(3.5 / grid.spacing.mean()))
     maps = torch.cat([blur(parts, grid, fwhm_mm, step) for fwhm_mm in (6, 12)]).numpy()
-    near = maps[len(Part) :][BRAIN].sum(axis=0) > NEAR
+    near = maps[len(Part) :][BRAIN].sum(axis=0) > 0.5
     points, maps = grid.every(step).points()[near], maps[:, near].T
     slopes = [(points - points.mean(axis=0)) / 60 * maps[:, [part]] for part in _SLOPED]
     return fit_rigid(
