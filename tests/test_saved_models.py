@@ -31,8 +31,9 @@ def test_format_1_predicts_and_still_knows_its_people(tmp_path):
     assert list(result.trained_on) == ["sub-001", "sub-002"]
 
 
-def test_format_1_still_takes_smoothed_scans_as_they_come():
-    assert not petvit.load_model(FORMAT_1).recipe.preprocess.undo_smoothing
+def test_format_1_keeps_the_preprocessing_that_it_was_trained_with():
+    settings = petvit.load_model(FORMAT_1).recipe.preprocess
+    assert not settings.undo_smoothing and not settings.tie_white_matter
 
 
 def test_fingerprints_are_taken_at_the_voxels_of_format_1():

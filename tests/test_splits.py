@@ -46,7 +46,7 @@ def test_nobody_has_two_roles_whatever_the_order_of_the_rows(seed, parts):
         sides = [set(people[mask]) for mask in (known & ~validation, validation, ~known)]
         assert all(sides) and sum(map(len, sides)) == 24
         assert (shuffled.validation(fold) == validation[order]).all()
-    assert (shuffled.folds == split.folds[order]).all()
+    assert (shuffled.folds == split.folds[:, order]).all()
 
 
 def test_the_cap_keeps_each_stratums_share():

@@ -262,4 +262,4 @@ def test_compare_runs_recipes_on_a_cohort_and_preprocesses_once(trained, trainin
     result = petvit.compare(recipes, tmp_path / "out", cohort=training, **small)
     assert list(result.metrics["run"].unique()) == ["fine", "coarse"]
     new = [np.load(path).files for path in set(small["cache"].iterdir()) - cached]
-    assert new and all(names == ["features"] for names in new)
+    assert new and all(names == ["features", "attention"] for names in new)

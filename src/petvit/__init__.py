@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from petvit.workflows.pretrain import pretrain as pretrain
     from petvit.workflows.run import run as run
     from petvit.workflows.simulate import simulate as simulate
+    from petvit.workflows.update import update as update
 
-_COMMANDS = ("compare", "demo", "predict", "preprocess", "pretrain", "run", "simulate")
+_COMMANDS = ("compare", "demo", "predict", "preprocess", "pretrain", "run", "simulate", "update")
 _HOMES = {
     "ELMClassifier": "classifiers.elm",
     "LeakageError": "errors",

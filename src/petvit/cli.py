@@ -24,6 +24,8 @@ Scans = Annotated[
         metavar="SCAN...|COHORT", help="NIfTI, Analyze or ECAT files, DICOM folders, or one table."
     ),
 ]
+Cohort = Annotated[Path, Argument(metavar="COHORT", help="A table: subject, pet, tracer, label.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="The model folder of a run.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Tracer = Annotated[str | None, Option(help="fdg, fbb, fbp, flutemetamol or pib.")]
 T1 = Annotated[list[Path] | None, Option("--t1", metavar="SCAN", help="A T1 MRI; one per scan.")]
@@ -83,9 +85,7 @@ def demo(
 
 @app.command()
 def run(
-    cohort: Annotated[
-        Path, Argument(metavar="COHORT", help="A table: subject, pet, tracer, label.")
-    ],
+    cohort: Cohort,
     output: Output,
     tracer: Tracer = None,
     positive: Positive = None,
@@ -107,7 +107,7 @@ def run(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="The model folder of a run.")],
+    model: Model,
     scans: Scans,
     output: Output,
     tracer: Tracer = None,
@@ -161,6 +161,23 @@ def pretrain(
 ) -> None:
     """DINO on unlabelled scans; gives a reusable backbone."""
     _call("pretrain", **locals())
+
+
+@app.command()
+def update(
+    model: Model,
+    cohort: Cohort,
+    output: Output,
+    tracer: Tracer = None,
+    orientation: Orientation = None,
+    settings: Settings = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    cache: Cache = None,
+    debug: Debug = False,
+) -> None:
+    """Add labelled scans to an ELM model, without retraining."""
+    _call("update", **locals())
 
 
 @app.command()

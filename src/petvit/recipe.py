@@ -66,6 +66,7 @@ class _Section(BaseModel):
 
 class Preprocess(_Section):
     route: Annotated[Literal["pet", "t1", "ct"], BeforeValidator(_lower)]
+    tie_white_matter: bool
     segment: bool
     pvc: bool
     psf_mm: float = Field(ge=1, le=20)
@@ -143,6 +144,10 @@ class Classifier(_Section):
 class Evaluate(_Section):
     folds: Annotated[int, AfterValidator(_folds)]
     ratio: tuple[PositiveInt, PositiveInt, PositiveInt]
+    repeats: int = Field(ge=1, le=100)
+    by_site: bool
+    permutations: int = Field(ge=0, le=100_000)
+    covariates: Annotated[tuple[str, ...], BeforeValidator(_listed)]
     stratify: Annotated[tuple[str, ...], BeforeValidator(_listed)]
     per_class: int = Field(ge=0)
     abnormal: Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -171,7 +176,12 @@ class Recipe(_Section):
     def conflicts(self) -> list[str]:
         """Settings that cannot go together."""
         by_slice = self.classifier.unit == "slice" and not self.votes
+        v = self.evaluate
         rules = {
+            "evaluate.repeats above 1 needs evaluate.folds, and no evaluate.by_site": v.repeats > 1
+            and (v.by_site or not v.folds),
+            "evaluate.permutations would repeat all the fine-tuning; leave it at 0": self.votes
+            and bool(v.permutations),
             "finetune.epochs above 0 goes with classifier.primary=vote or mean, as in --recipe "
             "slice-vote": bool(self.finetune.epochs) != self.votes,
             "encoder.pretrained=false needs pretrain.epochs or finetune.epochs, since random "

@@ -52,7 +52,8 @@ class Classifier:
     projection: Projection
     scorer: Scorer
     calibration: Calibration
-    class_sizes: np.ndarray  # training scans
+    class_sizes: np.ndarray  # the scans that it was calibrated on
+    held_out: np.ndarray | None = None  # their probabilities from the inner folds; not saved
 
     def probabilities(self, scans: Measurements) -> np.ndarray:
         """(scans, classes), for a population with the training prevalence."""
@@ -78,6 +79,7 @@ class Voter:
     name: str
     rule: SliceVote
     class_sizes: np.ndarray  # training scans
+    held_out: None = None
 
     @classmethod
     def of(
@@ -139,13 +141,14 @@ def fit_classifiers(
             fitted.append(Voter.of(name, settings, severity, np.bincount(truth)))
             continue
         projection, inputs, splits = scaled(name == "regional")
-        tried = [
-            (fit, *calibrate(_held_out(fit, splits, trains, truth), truth))
-            for fit in _candidates(name, by_part(inputs, truth, people), settings, seed)
-        ]
-        fit, calibration, _ = min(tried, key=lambda attempt: attempt[2])
-        scorer = fit(*by_part(inputs, truth))
-        fitted.append(Classifier(name, projection, scorer, calibration, np.bincount(truth)))
+        fits = _candidates(name, by_part(inputs, truth, people), settings, seed)
+        scores = [_held_out(fit, splits, trains, truth) for fit in fits]
+        calibrations, losses = zip(*(calibrate(each, truth) for each in scores), strict=True)
+        best = int(np.argmin(losses))
+        parts = projection, fits[best](*by_part(inputs, truth)), calibrations[best]
+        fitted.append(
+            Classifier(name, *parts, np.bincount(truth), calibrations[best](scores[best]))
+        )
     return fitted
 
 

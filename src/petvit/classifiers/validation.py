@@ -19,7 +19,7 @@ def cross_validate(
     people: np.ndarray,
     folds: np.ndarray,
     fit: Fit,
-    on_fold: Callable[[], None] = lambda: None,
+    on_fold: Callable[[int, dict[str, Classifier | Voter]], None] = lambda *_: None,
 ) -> dict[str, Outcomes]:
     """Each tested scan's answer from classifiers that never saw its person.
 
@@ -30,11 +30,12 @@ def cross_validate(
         test, train, scans = folds == fold, folds != fold, measured(fold)
         if both := set(people[test]) & set(people[train]):
             raise LeakageError(f"{len(both)} people are both inside and outside fold {fold}")
-        for classifier in fit(scans[train], truth[train], people[train]):
+        fitted = {each.name: each for each in fit(scans[train], truth[train], people[train])}
+        for classifier in fitted.values():
             empty = np.empty(tested.sum(), int), np.empty((tested.sum(), truth.max() + 1))
             new = Outcomes(truth[tested], *empty, people[tested], folds[tested])
             answers = outcomes.setdefault(classifier.name, new)
             rows = test[tested]
             answers.predicted[rows], answers.probabilities[rows] = classifier.answer(scans[test])
-        on_fold()
+        on_fold(fold, fitted)
     return outcomes

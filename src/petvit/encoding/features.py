@@ -5,10 +5,11 @@ import torch
 
 from petvit.encoding.backbone import load_backbone, lower_precision, normaliser, weights_digest
 from petvit.encoding.devices import fastest_dtype
+from petvit.encoding.inside import contributions
 from petvit.encoding.slices import Slicer
 from petvit.errors import PetvitError
 
-VERSION = 1
+VERSION = 2
 """Part of every cache key. Raise it with any change to what `FeatureExtractor` returns."""
 
 _CPU_PIXELS = 8 * 224**2  # per batch; more falls out of the processor's cache
@@ -59,6 +60,22 @@ class FeatureExtractor:
         """(tokens, channels) in float16: slice after slice, and row after row within each."""
         pictures = self.slicer(torch.as_tensor(volume, dtype=torch.float32, device=self.device))
         return self.pool(self.tokens(pictures)).flatten(0, -2).half().cpu().numpy()
+
+    def contributions(
+        self, volume: np.ndarray, baseline: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Per cell of each slice, what it adds to the weighted sum of the class tokens."""
+        own, usual = (
+            self.slicer(torch.as_tensor(v, device=self.device)) for v in (volume, baseline)
+        )
+
+        def tokens(pictures: torch.Tensor) -> torch.Tensor:
+            return self.network.forward_features(self.normalise(pictures))[:, 0]
+
+        shares = torch.as_tensor(weights, device=self.device)
+        return (
+            contributions(tokens, shares, own, usual, self.slicer.size // self.side).cpu().numpy()
+        )
 
     @torch.inference_mode()
     def tokens(self, pictures: torch.Tensor) -> torch.Tensor:

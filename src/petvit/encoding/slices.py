@@ -1,5 +1,6 @@
 """Cut an MNI volume into pictures for a network."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,7 +20,14 @@ class Slicer:
     count: int = 0  # at most this many slices of a plane; 0 for no limit
 
     def __len__(self) -> int:
-        return len(self(torch.empty(91, 109, 91, device="meta")))
+        return sum(len(numbers) for _, numbers in self.layout((91, 109, 91)))
+
+    def layout(self, shape: Sequence[int]) -> list[tuple[int, range]]:
+        """Each plane's axis, and the numbers of its slices."""
+        return [
+            (axis, range(self.trim, shape[axis] - self.trim, self.stride)[: self.count or None])
+            for axis in map(_AXES.__getitem__, self.planes)
+        ]
 
     def stored(self, volume: torch.Tensor) -> torch.Tensor:
         """(slices, 112, 112) in float16, as training keeps them. No MNI slice is larger."""
@@ -30,9 +38,8 @@ class Slicer:
         low, high = self.window
         volume = ((volume - low) / (high - low)).clamp(0, 1)
         pictures = []
-        for plane in self.planes:
-            stack = volume.movedim(_AXES[plane], 0)
-            stack = stack[self.trim : len(stack) - self.trim : self.stride][: self.count or None]
+        for axis, numbers in self.layout(volume.shape):
+            stack = volume.movedim(axis, 0)[numbers.start : numbers.stop : numbers.step]
             stack = stack.mT.flip(1)[:, None]
             pictures.append(
                 torch.nn.functional.interpolate(stack, (self.size,) * 2, mode="bilinear")

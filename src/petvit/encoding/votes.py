@@ -7,6 +7,7 @@ import torch
 
 from petvit.encoding.backbone import load_classifier, normaliser, weights_digest
 from petvit.encoding.devices import autocast, training_dtype
+from petvit.encoding.inside import contributions
 from petvit.encoding.slices import Slicer
 from petvit.encoding.views import cut, turned_views
 
@@ -55,3 +56,19 @@ class SliceReader:
         """(slices, classes)."""
         stored = self.slicer.stored(torch.as_tensor(volume, device=self.device))[:, None].float()
         return read_slices(self.network, stored, self.slicer.size).cpu().numpy()
+
+    def contributions(
+        self, volume: np.ndarray, baseline: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Per cell of each slice, what it adds to the weighted sum of the slices' logits."""
+        own, usual = (
+            self.slicer(torch.as_tensor(v, device=self.device)) for v in (volume, baseline)
+        )
+
+        def logits(pictures: torch.Tensor) -> torch.Tensor:
+            with autocast(self.device):
+                return self.network(normaliser(self.network, self.device)(pictures))
+
+        patch = getattr(getattr(self.network, "patch_embed", None), "patch_size", [8])[0]
+        shares = torch.as_tensor(weights, device=self.device)
+        return contributions(logits, shares, own, usual, patch).cpu().numpy()

@@ -1,5 +1,6 @@
 """A classifier's metrics over folds, with intervals that resample people."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,12 +47,14 @@ class Scores:
         return self.metrics[metric]
 
 
-def score(outcomes: Outcomes, seed: int) -> Scores:
+def score(outcomes: Outcomes | Sequence[Outcomes], seed: int) -> Scores:
     """Score each fold. The interval is that of their mean when people are drawn with replacement.
 
-    The draws depend only on the people and the seed, so classifiers get the same ones.
+    The draws depend only on the people and the seed, so classifiers get the same ones. Several
+    rounds of folds all count, but only the first gives the outcomes and the confusion matrix.
     """
-    o = outcomes
+    rounds = [outcomes] if isinstance(outcomes, Outcomes) else outcomes
+    o = Outcomes(*map(np.concatenate, zip(*(vars(each).values() for each in rounds), strict=True)))
     names, person = np.unique(o.people, return_inverse=True)
     rng = np.random.default_rng(seed)
     draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
@@ -65,6 +68,7 @@ def score(outcomes: Outcomes, seed: int) -> Scores:
         values = np.array([fold[name] for fold in by_fold])  # the first column is the data as it is
         resampled[name] = np.ma.masked_invalid(values[:, 1:]).mean(axis=0).filled(np.nan)
         metrics[name] = _estimate(values[:, 0], resampled[name], len(names))
+    o = rounds[0]
     return Scores(o, metrics, confusion(o.truth, o.predicted, o.probabilities.shape[1]), resampled)
 
 

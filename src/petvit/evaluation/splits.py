@@ -20,7 +20,7 @@ class Split:
     labels: np.ndarray
     people: np.ndarray
     strata: np.ndarray
-    folds: np.ndarray
+    folds: np.ndarray  # (rounds, scans); each round numbers its folds on from the last
     seed: int
     roles: np.ndarray | None = None  # in a single split
 
@@ -31,7 +31,7 @@ class Split:
 
     def known(self, fold: int) -> np.ndarray:
         """Who a fold's model may see. A single split's final model is the one that was tested."""
-        return self.folds != (fold if self.roles is None else 0)
+        return (self.folds != (fold if self.roles is None else 0)).all(axis=0)
 
     def validation(self, fold: int) -> np.ndarray:
         """Of those, who chooses the epoch: the split's own choice, or else a quarter of them."""
@@ -50,21 +50,32 @@ def split_people(
     strata: np.ndarray,
     parts: int | Sequence[int],
     seed: int,
+    rounds: int = 1,
 ) -> Split:
     """Into a number of folds, or once, by a ratio of training to validation to test."""
-    numbers = assign_folds(labels, people, parts, seed, strata)
+    numbers = np.array(
+        [assign_folds(labels, people, parts, seed + n, strata) for n in range(rounds)]
+    )
     if isinstance(parts, int):
-        return Split(labels, people, strata, numbers, seed)
-    return given_split(labels, people, strata, np.array(ROLES)[numbers], seed)
+        return Split(labels, people, strata, numbers + parts * np.arange(rounds)[:, None], seed)
+    return given_split(labels, people, strata, np.array(ROLES)[numbers[0]], seed)
+
+
+def site_split(
+    labels: np.ndarray, people: np.ndarray, strata: np.ndarray, sites: np.ndarray, seed: int
+) -> Split:
+    """A fold per site, in the order of their names."""
+    names, folds = np.unique(sites, return_inverse=True)
+    if len(names) < 2 or "" in names:
+        raise PetvitError("evaluate.by_site needs a site for every scan, and two sites or more")
+    _refuse_torn(people, sites, "these people were scanned at two sites; give each person one")
+    return Split(labels, people, strata, folds[None], seed)
 
 
 def given_split(
     labels: np.ndarray, people: np.ndarray, strata: np.ndarray, roles: np.ndarray, seed: int
 ) -> Split:
-    if torn := [
-        p.replace("\n", " ") for p in np.unique(people) if len(set(roles[people == p])) > 1
-    ]:
-        raise LeakageError(listing("the split column puts one person's scans on two sides", torn))
+    _refuse_torn(people, roles, "the split column puts one person's scans on two sides")
     used = [role for role in ROLES if role != "validation" or role in roles]
     if absent := [
         f"no {role} scan is {name}"
@@ -73,7 +84,7 @@ def given_split(
         if name not in labels[roles == role]
     ]:
         raise PetvitError(listing("every part of the split needs every class", absent))
-    return Split(labels, people, strata, np.where(roles == "test", 0, UNTESTED), seed, roles)
+    return Split(labels, people, strata, np.where(roles == "test", 0, UNTESTED)[None], seed, roles)
 
 
 def within_cap(
@@ -90,3 +101,9 @@ def within_cap(
         picks = ((np.arange(count) + 0.5) * len(names) / count).astype(int)
         kept[rows] = np.isin(people[rows], names[picks])
     return kept
+
+
+def _refuse_torn(people: np.ndarray, sides: np.ndarray, heading: str) -> None:
+    names, counts = np.unique(np.unique(np.c_[people, sides], axis=0)[:, 0], return_counts=True)
+    if torn := [name.replace("\n", " ") for name in names[counts > 1]]:
+        raise LeakageError(listing(heading, torn))

@@ -1,6 +1,7 @@
 """Everything that `predict` needs."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from petvit.classifiers.fitting import Classifier, Measurements, Voter, by_part,
 from petvit.classifiers.scorers import Network, Statistics
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.labels import severity_order
+from petvit.model.norms import Norms
 from petvit.model.roster import Roster
 from petvit.recipe import Recipe
 
@@ -22,7 +24,15 @@ class Model:
     classifier: Classifier | Voter
     statistics: Statistics | None  # for an ELM
     roster: Roster
-    backbone_roster: Roster | None = None  # whom its backbone was pretrained on, before this study
+    sizes: np.ndarray  # each class's scans, those that `update` added included
+    backbone_roster: Roster | None  # whom its backbone was pretrained on, before this study
+    norms: Norms | None  # absent from format 1
+    folder: Path | None = None  # that it was loaded from
+
+    @property
+    def added(self) -> int:
+        """The scans that `update` has added."""
+        return int(self.sizes.sum() - self.classifier.class_sizes.sum())
 
     @property
     def everyone(self) -> Roster:
@@ -35,7 +45,7 @@ class Model:
 
     @property
     def prevalence(self) -> dict[str, float]:
-        """Each class's share of the training scans."""
+        """Each class's share of the scans that the probabilities were calibrated on."""
         sizes = self.classifier.class_sizes
         return dict(zip(self.classes, (sizes / sizes.sum()).tolist(), strict=True))
 
@@ -81,6 +91,7 @@ def fit_model(
     recipe: Recipe,
     backbone_digest: str,
     backbone_roster: Roster | None,
+    norms: Norms,
 ) -> Model:
     """Fit the recipe's primary classifier on everyone."""
     truth, name = class_numbers(cohort, classes), recipe.classifier.primary
@@ -108,4 +119,6 @@ def fit_model(
         statistics=statistics,
         roster=Roster.of(cohort, fingerprints, like=backbone_roster),
         backbone_roster=backbone_roster,
+        sizes=classifier.class_sizes,
+        norms=norms,
     )

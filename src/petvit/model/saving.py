@@ -20,6 +20,7 @@ from petvit.cohorts.labels import severity_order
 from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
 from petvit.model.model import Model
+from petvit.model.norms import Norms
 from petvit.model.roster import Roster, save_roster
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
@@ -29,7 +30,7 @@ from petvit.storage.files import nifti_gz, write_json
 
 FORMAT = 2
 
-_Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer)
+_Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer, Norms)
 _SCORERS: dict[str, type[Scorer]] = {
     "elm": Network,
     "knn": Neighbours,
@@ -45,6 +46,7 @@ def save_model(model: Model, folder: Path) -> None:
     parts: dict[str, Any] = {
         "statistics": model.statistics,
         "roster": model.roster,
+        "norms": model.norms,
         "backbone_roster": model.backbone_roster,
     }
     if isinstance(fitted, Classifier):
@@ -76,6 +78,7 @@ def save_model(model: Model, folder: Path) -> None:
             "classes": model.classes,
             "positive_class": model.positive,
             "class_sizes": fitted.class_sizes.tolist(),
+            "sizes_with_updates": model.sizes.tolist(),
             "prevalence": model.prevalence,
             "threshold": model.threshold,
             "simulated": model.simulated,
@@ -112,8 +115,10 @@ def load_model(path: str | Path) -> Model:
 
 def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     recipe = recipe_from(description["recipe"])
-    if description["format_version"] == 1:  # its training scans were taken as they came
-        recipe = recipe.changed({"preprocess.undo_smoothing": False})
+    if description["format_version"] == 1:  # new scans must be treated as its own were
+        recipe = recipe.changed(
+            {"preprocess": {"undo_smoothing": False, "tie_white_matter": False}}
+        )
     if recipe.encoder.backbone == _OWN_BACKBONE:
         recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
     if recipe.preprocess.reference == _OWN_MASK:
@@ -142,6 +147,9 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
         roster=_part("roster", Roster, arrays),
         backbone_roster=_part("backbone_roster", Roster, arrays) if pretrained else None,
+        sizes=np.array(description.get("sizes_with_updates", sizes)),
+        norms=_part("norms", Norms, arrays) if "norms.counts" in arrays else None,
+        folder=folder,
     )
 
 

@@ -26,6 +26,7 @@ from petvit.preprocessing.smoothing import unsmoothed
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
 from petvit.scans.sides import check_stated
+from petvit.scans.tracers import is_amyloid
 
 VERSION = 2
 """Part of every cache key. Raise it with any change to what `normalise` returns."""
@@ -107,9 +108,11 @@ class _Pet:
 
     def fit(self) -> Normalised:
         """The fit of the PET alone. One that fails its checks is tried from many more starts."""
+        tied = is_amyloid(self.tracer) and self.settings.tie_white_matter
         for thorough in (False, True):
             affine = fit_affine(self.levelled, thorough)
-            result = self.checked(fit_warp(self.levelled, affine.matrix), affine.margin)
+            warp = fit_warp(self.levelled, affine.matrix, "amyloid" if tied else "any")
+            result = self.checked(warp, affine.margin)
             if not result.fault:
                 check_stated(self.frames.frames.scans[0].stated, affine.matrix)
             if not result.fault or affine.thorough:

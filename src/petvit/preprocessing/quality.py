@@ -106,7 +106,7 @@ def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:
 
 def _explained(volume: np.ndarray) -> float:
     """The share of variance that tissue maps explain, away from the easily matched outline."""
-    template = fine_template(False)
+    template = fine_template("any")
     deep = (template.outside_mm < -6).numpy()
     values = volume[tuple(np.rint(MNI.indices(template.points.numpy()[deep])).astype(int).T)]
     maps = template.maps.numpy()[deep][np.isfinite(values)].astype(float)

@@ -16,16 +16,17 @@ from petvit.cohorts.rows import Table
 from petvit.errors import PetvitError, listing
 from petvit.evaluation.comparison import difference
 from petvit.evaluation.metrics import METRICS
-from petvit.evaluation.scores import Estimate, Outcomes, score
+from petvit.evaluation.scores import Outcomes, score
 from petvit.recipe import Settings, load_recipe, parse_settings
 from petvit.report.pages import write_report
 from petvit.storage.folders import claim
 from petvit.storage.tables import header_key, read_table, write_table
 from petvit.training.loop import train
 from petvit.training.team import join
-from petvit.workflows.results import CompareResult
+from petvit.workflows.results import CompareResult, estimate_table
 from petvit.workflows.run import run
 
+_KEYS = ["run", "classifier"]
 _MOST = len(ascii_uppercase)
 
 
@@ -140,8 +141,10 @@ def _compare(runs: list[_Run], folder: Path) -> CompareResult:
     ]
     result = CompareResult(
         folder,
-        metrics=_table({key: s.metrics for key, s in scores.items()}, "mean"),
-        differences=_table(dict([*differences.items()][1:]), "difference").drop(columns="sd"),
+        metrics=estimate_table({key: s.metrics for key, s in scores.items()}, _KEYS, "mean"),
+        differences=estimate_table(dict([*differences.items()][1:]), _KEYS, "difference").drop(
+            columns="sd"
+        ),
         scans=len(shared),
         people=len(set(reference.outcomes.people)),
         simulated=any(r.simulated for r in runs),
@@ -168,13 +171,3 @@ def _outcomes(table: pd.DataFrame, classes: list[str]) -> Outcomes:
     probabilities = table[[header_key(f"p_{name}") for name in classes]].to_numpy(float)
     people = table.index.get_level_values(0).to_numpy(str)
     return Outcomes(truth, predicted, probabilities, people, table["fold"].to_numpy(int))
-
-
-def _table(estimates: dict[tuple[str, str], dict[str, Estimate]], value: str) -> pd.DataFrame:
-    rows = [
-        (*key, metric, e.mean, e.sd, *(e.ci95 or (None, None)))
-        for key, metrics in estimates.items()
-        for metric, e in metrics.items()
-    ]
-    columns = ["run", "classifier", "metric", value, "sd", "ci95_low", "ci95_high"]
-    return pd.DataFrame(rows, columns=columns)

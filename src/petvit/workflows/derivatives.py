@@ -22,6 +22,12 @@ from petvit.workflows.preparation import FILES, Prepared
 from petvit.workflows.workspace import Workspace
 
 
+def prefixes_of(scans: list[Prepared], chosen: list[Prepared]) -> list[str]:
+    """The start of the file names of some of the scans."""
+    prefixes = dict(zip(scans, _prefixes([scan.entry for scan in scans]), strict=True))
+    return [prefixes[scan] for scan in chosen]
+
+
 def identities(cohort: Cohort) -> pd.DataFrame:
     """The first two columns of every table with a row per scan."""
     return pd.DataFrame([(e.subject, e.session) for e in cohort], columns=["subject", "session"])
@@ -44,7 +50,7 @@ def write_derivatives(
         kept = _write_scan(scan, prefix, settings, space) if scan.ok else {}
         written.update(kept.values())
         for tracer in [scan.entry.tracer] if scan.entry.tracer else PROTOCOLS:
-            stale.update(_names(prefix, tracer).values())
+            stale.update(file_names(prefix, tracer).values())
         rows.append(
             {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
             | {name: kept.get(name, "") for name in ("image", "transform")}
@@ -77,18 +83,20 @@ def _write_scan(
     scan: Prepared, prefix: str, settings: Preprocess, space: Workspace
 ) -> dict[str, str]:
     """Returns the names of the files written."""
-    names, files = _names(prefix, scan.entry.tracer), scan.files(space.cache)
+    names, files = file_names(prefix, scan.entry.tracer), scan.files(space.cache)
     for kind, content in files.items():
         write_bytes(space.folder / names[kind], content)
     write_json(space.folder / names["sidecar"], _sidecar(scan, settings))
     return {kind: names[kind] for kind in (*files, "sidecar")}
 
 
-def _names(prefix: str, tracer: str) -> dict[str, str]:
+def file_names(prefix: str, tracer: str) -> dict[str, str]:
     stem = f"{prefix}_trc-{tracer}"
     image = f"{stem}_space-{SPACE}_res-2"
     return {kind: f"{image}_label-{kind}_probseg.nii.gz" for kind in FILES[2:]} | {
         "image": f"{image}_desc-suvr_pet.nii.gz",
+        **{kind: f"{image}_desc-{kind}_statmap.nii.gz" for kind in ("evidence", "attention", "z")},
+        "heads": f"{stem}_space-{SPACE}_res-4_desc-heads_statmap.nii.gz",
         "sidecar": f"{image}_desc-suvr_pet.json",
         "transform": f"{stem}_from-pet_to-{SPACE}_mode-image_xfm.nii.gz",
     }
@@ -112,8 +120,8 @@ def _sidecar(scan: Prepared, settings: Preprocess) -> dict[str, object]:
 
 
 def _prefixes(cohort: Cohort) -> list[str]:
-    subjects = _labels((entry.subject for entry in cohort), "sub")
-    sessions = _labels((entry.session for entry in cohort), "ses")
+    subjects = bids_labels((entry.subject for entry in cohort), "sub")
+    sessions = bids_labels((entry.session for entry in cohort), "ses")
     prefixes = []
     for entry in cohort:
         parts = [subjects[entry.subject], *[sessions[entry.session]] * bool(entry.session)]
@@ -121,7 +129,7 @@ def _prefixes(cohort: Cohort) -> list[str]:
     return prefixes
 
 
-def _labels(names: Iterable[str], entity: str) -> dict[str, str]:
+def bids_labels(names: Iterable[str], entity: str) -> dict[str, str]:
     """BIDS allows only letters and digits. Names that this would merge get a hash appended."""
     plain = {name: re.sub(rf"^{entity}-|[^A-Za-z0-9]", "", name)[:48] for name in names}
     uses = Counter(label.casefold() for label in plain.values())

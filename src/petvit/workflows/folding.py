@@ -86,6 +86,14 @@ class FoldNetworks:
             done = Measured(recipe, self.start.weights, self.untouched())
         return self._done.setdefault(fold, done)
 
+    def extractor(self, fold: int) -> Extractor:
+        if not self.study.recipe.trains:
+            assert self.start.extractor
+            return self.start.extractor
+        return extractor_for(
+            self.measure(fold).recipe, self.study.tracer, str(self.start.team.device)
+        )
+
     def untouched(self) -> Measurements:
         assert self.start.extractor
         return measure(self.scans, self.start.extractor, self.space)

@@ -1,10 +1,12 @@
 """Features of preprocessed scans, through the cache."""
 
 import numpy as np
+import torch
 
 from petvit.classifiers.fitting import Measurements
 from petvit.encoding import features
 from petvit.encoding.devices import choose_device
+from petvit.encoding.inside import watching_attention
 from petvit.encoding.slices import Slicer
 from petvit.encoding.votes import SliceReader
 from petvit.recipe import Recipe
@@ -32,17 +34,35 @@ def extractor_for(recipe: Recipe, tracer: str, device: str) -> Extractor:
 
 def measure(scans: list[Prepared], extractor: Extractor, space: Workspace) -> Measurements:
     """For scans that passed their checks."""
-    keys = [key_of(features.VERSION, scan.key, extractor.identity) for scan in scans]
+    keys = [_key(scan, extractor) for scan in scans]
     found = {key: arrays["features"] for key in keys if (arrays := space.cache.get(key))}
     missing = {key: scan for key, scan in zip(keys, scans, strict=True) if key not in found}
     with space.stage("Features", len(missing)) as advance:
         for key, scan in missing.items():
-            found[key] = extractor(scan.volume(space.cache))
-            space.cache.put(key, {"features": found[key]})
+            found[key] = _compute(scan, extractor, space)["features"]
             advance()
     return Measurements(
         np.array([found[key] for key in keys]), np.array([s.regional for s in scans])
     )
+
+
+def attention_of(scan: Prepared, extractor: Extractor, space: Workspace) -> np.ndarray | None:
+    """(slices, heads, side, side), which is kept from the pass that gave the features."""
+    arrays = space.cache.get(_key(scan, extractor)) or _compute(scan, extractor, space)
+    return arrays.get("attention")
+
+
+def _key(scan: Prepared, extractor: Extractor) -> str:
+    return key_of(features.VERSION, scan.key, extractor.identity)
+
+
+def _compute(scan: Prepared, extractor: Extractor, space: Workspace) -> dict[str, np.ndarray]:
+    with watching_attention(extractor.network) as attention:
+        arrays = {"features": extractor(scan.volume(space.cache))}
+    if attention:
+        arrays["attention"] = torch.cat(attention).half().cpu().numpy()
+    space.cache.put(_key(scan, extractor), arrays)
+    return arrays
 
 
 def export_features(scans: list[Prepared], measured: Measurements | None, space: Workspace) -> None:

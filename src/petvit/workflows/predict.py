@@ -1,31 +1,27 @@
 """`petvit predict`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from petvit.cohorts.cohort import Cohort, included
-from petvit.cohorts.labels import label_key
+from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.reading import read_cohort
-from petvit.cohorts.routes import with_images
 from petvit.cohorts.rows import Images, Scans
 from petvit.encoding.votes import tally
-from petvit.errors import PetvitError, listing
 from petvit.evaluation.scores import Outcomes, Scores, score
 from petvit.model.model import Model, class_numbers, people_of
 from petvit.model.roster import Recognised, refuse_shared_scans
 from petvit.model.saving import load_model
 from petvit.preprocessing.fingerprint import same_scan
-from petvit.recipe import Settings, load_recipe, parse_settings
+from petvit.recipe import Settings
 from petvit.report.pages import write_report
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
-from petvit.workflows.derivatives import protect_inputs, write_derivatives
-from petvit.workflows.measuring import Extractor, extractor_for, measure
-from petvit.workflows.preparation import cache_keys, prepare
+from petvit.workflows.applying import extractor_of, matched, prepare_for
+from petvit.workflows.derivatives import prefixes_of, write_derivatives
+from petvit.workflows.measuring import measure
 from petvit.workflows.results import PredictResult, notes_on, prediction_table, write_metrics
-from petvit.workflows.study import merged
+from petvit.workflows.scan_reports import report_scans
 from petvit.workflows.workspace import workspace
 
 
@@ -55,19 +51,14 @@ def predict(
     given = read_cohort(
         scans, tracer, fallback_tracer=model.tracer, t1=t1, ct=ct, orientation=orientation
     )
-    cohort = with_images(
-        _matched(merged(given, recipe.evaluate), model), recipe.preprocess, fixed=True
-    )
-    extractor = _extractor(model, settings, device)
+    cohort, extractor = matched(given, model), extractor_of(model, settings, device)
     with workspace(output, "predict", jobs=jobs, progress=progress, cache=cache) as space:
-        protect_inputs(cohort, space)
-        prepared = prepare(cohort, cache_keys(cohort, recipe.preprocess), recipe.preprocess, space)
+        prepared = prepare_for(model, cohort, space)
         passed = [scan for scan in prepared if scan.ok]
-        usable = [scan.entry for scan in passed]
+        usable, measured = [scan.entry for scan in passed], measure(passed, extractor, space)
         probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
         predicted, votes = np.empty(0, int), {}
         if passed:
-            measured = measure(passed, extractor, space)
             predicted, probabilities = model.classifier.answer(measured)
             if recipe.votes:
                 columns = (f"votes_{name}" for name in model.classes)
@@ -84,68 +75,34 @@ def predict(
             in_training=[entry.subject in known.trained_on for entry in usable],
         )
 
+        folder, tables = space.folder, write_derivatives(prepared, recipe.preprocess, space)
+        prefixes = prefixes_of(prepared, passed)
+        regions, predictions["report"], own = report_scans(
+            model, extractor, passed, prefixes, measured, predictions, space
+        )
         simulated = model.simulated or any(entry.simulated for entry in cohort)
-        tables = write_derivatives(prepared, recipe.preprocess, space)
         result = PredictResult(
-            space.folder,
+            folder,
             *tables,
             simulated,
             notes_on(prepared),
             model,
             predictions,
             scores,
+            regions,
             **vars(known),
         )
-        write_table(space.folder / "predictions.tsv", predictions)
-        write_text(space.folder / "recipe.toml", recipe.to_toml())
+        write_table(folder / "predictions.tsv", predictions)
+        write_text(folder / "recipe.toml", recipe.to_toml())
         if scores:
             write_metrics(
-                space.folder / "metrics.json",
-                scores,
-                model,
-                simulated=simulated,
-                **vars(known),
+                folder / "metrics.json", scores, model, simulated=simulated, **vars(known)
             )
         else:
-            (space.folder / "metrics.json").unlink(missing_ok=True)
+            (folder / "metrics.json").unlink(missing_ok=True)
         content = vars(result) | {"scans": prepared, "predictions": predictions.to_dict("records")}
-        write_report(result.report, "predict", recipe=recipe, **content)
+        write_report(result.report, "predict", recipe=recipe, own=own, **content)
     return result
-
-
-def _matched(cohort: Cohort, model: Model) -> Cohort:
-    """The cohort with the model's spelling of each label, if its tracer and classes fit."""
-    spellings = {label_key(name): name for name in ("", *model.classes)}
-    problems = []
-    for entry in included(cohort):
-        if entry.tracer != model.tracer:
-            problems.append(
-                f"{entry.name}: the tracer is {entry.tracer}, but the model's is {model.tracer}"
-            )
-        if label_key(entry.label) not in spellings:
-            classes = ", ".join(model.classes)
-            problems.append(f"{entry.name}: the label {entry.label!r} is not one of {classes}")
-    if problems:
-        raise PetvitError(listing("these scans do not match the model", problems))
-    return [
-        replace(entry, label=spellings.get(label_key(entry.label), entry.label)) for entry in cohort
-    ]
-
-
-def _extractor(model: Model, settings: Settings, device: str) -> Extractor:
-    changes = parse_settings(settings)
-    if others := sorted(set(changes) - {"encoder.backbone"}):
-        raise PetvitError(
-            f"predict follows the model's own recipe, so {', '.join(others)} cannot be set"
-        )
-    recipe = load_recipe(model.recipe, changes)
-    extractor = extractor_for(recipe, model.tracer, device)
-    if extractor.weights != model.backbone_digest:
-        raise PetvitError(
-            f"the weights of {recipe.encoder.backbone} are not those that the model was trained "
-            "with; give a folder that holds those with --set encoder.backbone=FOLDER"
-        )
-    return extractor
 
 
 def _external_test(

@@ -14,7 +14,7 @@ from petvit.classifiers.fitting import NAMES
 from petvit.cohorts.cohort import EXCLUDED, Cohort
 from petvit.encoding.backbone import is_folder
 from petvit.errors import listing
-from petvit.evaluation.scores import Scores
+from petvit.evaluation.scores import Estimate, Scores
 from petvit.model.model import Model
 from petvit.recipe import Recipe
 from petvit.storage.files import write_json
@@ -22,6 +22,7 @@ from petvit.storage.tables import write_table
 from petvit.training.objective import Figures
 from petvit.workflows.derivatives import identities
 from petvit.workflows.preparation import Prepared
+from petvit.workflows.review import Review
 
 _SIMULATED = "SIMULATED DATA: these results say nothing about patients."
 
@@ -69,9 +70,12 @@ class RunResult(PreprocessResult):
     model: Model
     predictions: pd.DataFrame
     scores: dict[str, Scores]
+    regions: pd.DataFrame
+    review: Review
 
     def _findings(self) -> list[str]:
-        model, folds = self.model, self.model.recipe.evaluate.folds
+        model, settings = self.model, self.model.recipe.evaluate
+        folds = self.predictions["fold"].nunique() if settings.by_site else settings.folds
         people = f"{model.roster.people} people in {folds} folds"
         if not folds:
             tested = len(set(self.scores[model.classifier.name].outcomes.people))
@@ -79,6 +83,7 @@ class RunResult(PreprocessResult):
         return [
             f"{people}. Positive class: {model.positive}.",
             *_score_lines(self.scores, model),
+            f"Most evidence: {', '.join(self.regions['region'][:3])}",
             f"Model: {self.folder / 'model'}",
         ]
 
@@ -88,6 +93,7 @@ class PredictResult(PreprocessResult):
     model: Model
     predictions: pd.DataFrame
     scores: dict[str, Scores]  # empty unless labelled scans of new people were given
+    regions: pd.DataFrame  # a row per scan and region
     trained_on: dict[str, str]  # subjects that the model knows, and how it knows them
     namesakes: list[str]  # other people who have the name of one that it knows
 
@@ -113,6 +119,20 @@ class PredictResult(PreprocessResult):
             count = self.scores[model.classifier.name].confusion.sum()
             lines += [f"External test on {count} scans:", *_score_lines(self.scores, model)]
         return lines
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UpdateResult(PreprocessResult):
+    model: Model
+    added: int
+
+    def _findings(self) -> list[str]:
+        return [
+            f"{self.added} scans were added, and the model now holds {self.model.sizes.sum()}.",
+            "It has not been tested: the old model's scores are not its own. Test it with "
+            "`petvit predict` on labelled scans of other people.",
+            f"Model: {self.folder / 'model'}",
+        ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -247,3 +267,15 @@ def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more
         },
     }
     write_json(path, content)
+
+
+def estimate_table(
+    estimates: Mapping[Any, Mapping[str, Estimate]], keys: list[str], value: str
+) -> pd.DataFrame:
+    """A row per metric, after the columns `keys` that each tuple in `estimates` fills."""
+    rows = [
+        (*key, metric, e.mean, e.sd, *(e.ci95 or (None, None)))
+        for key, metrics in estimates.items()
+        for metric, e in metrics.items()
+    ]
+    return pd.DataFrame(rows, columns=[*keys, "metric", value, "sd", "ci95_low", "ci95_high"])

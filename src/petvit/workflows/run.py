@@ -1,44 +1,36 @@
 """`petvit run`: the main job."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from petvit.classifiers.fitting import UNTOUCHED, fit_classifiers, scored_with
-from petvit.classifiers.validation import cross_validate
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
 from petvit.errors import PetvitError
-from petvit.evaluation.scores import Scores, score
-from petvit.evaluation.splits import UNTESTED, Split
+from petvit.evaluation.splits import UNTESTED
 from petvit.model.model import fit_model
 from petvit.model.roster import backbone_roster, refuse_seen, refuse_shared_scans
 from petvit.model.saving import load_model, save_model
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Recipe, Settings, load_recipe
-from petvit.report.pages import write_report
-from petvit.storage.files import write_text
-from petvit.storage.tables import write_table
 from petvit.training.loop import train
 from petvit.training.team import join
-from petvit.workflows.derivatives import identities, protect_inputs, write_derivatives
+from petvit.workflows.derivatives import prefixes_of, protect_inputs, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
 from petvit.workflows.measuring import export_features
 from petvit.workflows.preparation import Prepared, prepare
+from petvit.workflows.publishing import answer_tables, publish
 from petvit.workflows.results import (
     FoldResult,
     RunResult,
     notes_on,
-    prediction_table,
     training_notes,
-    write_history,
-    write_metrics,
 )
 from petvit.workflows.study import Study, divide, plan_study
+from petvit.workflows.testing import examine
 from petvit.workflows.workspace import Workspace, workspace
 
 
@@ -73,10 +65,6 @@ def run(
             "--features needs a frozen network: a trained one has seen the scans, so any score "
             "made from its features would be inflated"
         )
-    if fold is not None and not 0 <= fold <= recipe.evaluate.folds:
-        raise PetvitError(
-            f"--fold is {fold}; give 0 to {recipe.evaluate.folds}, the last being the final model"
-        )
     study = plan_study(read_cohort(cohort, tracer, labelled=True, orientation=orientation), recipe)
     start = Start.of(recipe, study.tracer, team)
     with workspace(
@@ -91,6 +79,10 @@ def run(
         if fold is None:
             return run_study(study, start, space, features)
         networks = _networks(study, start, space, 1)[1]
+        if not 0 <= fold <= networks.split.count:
+            raise PetvitError(
+                f"--fold is {fold}; give 0 to {networks.split.count}, the final model"
+            )
         networks.measure(fold)
         return FoldResult(space.folder, fold)
 
@@ -105,7 +97,7 @@ def _networks(
     cohort, fingerprints = [s.entry for s in scans], np.array([s.fingerprint for s in scans])
     refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, fingerprints))
     if roster := backbone_roster(study.recipe.encoder.backbone):
-        tested = np.flatnonzero(split.folds != UNTESTED).tolist()
+        tested = np.flatnonzero(split.folds[0] != UNTESTED).tolist()
         refuse_seen(roster, [cohort[row] for row in tested], fingerprints[tested])
     return prepared, FoldNetworks(study, start, scans, split, space, count)
 
@@ -115,13 +107,14 @@ def run_study(study: Study, start: Start, space: Workspace, export: bool) -> Run
     prepared, networks = _networks(study, start, space)
     scans, split = networks.scans, networks.split
     for fold in range(split.count + 1):
-        networks.measure(fold)
+        final = networks.measure(fold)
+    tables = write_derivatives(prepared, recipe.preprocess, space)
 
     # For matrices this small, BLAS threads cost more than they give.
     small = len(scans) < 300 and recipe.classifier.unit == "scan"
     with threadpool_limits(1 if small else None, "blas"):
-        scores = _scores(networks, space)
-        known, final = np.flatnonzero(split.known(split.count)), networks.measure(split.count)
+        tested = examine(networks, prefixes_of(prepared, scans))
+        known = np.flatnonzero(split.known(split.count))
         model = fit_model(
             [scans[row].entry for row in known],
             final.measured[known],
@@ -130,57 +123,26 @@ def run_study(study: Study, start: Start, space: Workspace, export: bool) -> Run
             final.recipe,
             final.weights,
             backbone_roster(recipe.encoder.backbone),
+            tested.norms,
         )
     save_model(model, folder / "model")
-    if recipe.trains:  # its network now lies in the model's folder, not the cache
-        model = load_model(folder)
-    tables = write_derivatives(prepared, recipe.preprocess, space)
+    # A trained network now lies in the model's folder, and no longer depends on the cache.
+    model = load_model(folder) if recipe.trains else replace(model, folder=folder / "model")
     notes = notes_on(prepared) + study.notes + training_notes(recipe)
     if capped := sum(scan.ok for scan in prepared) - len(scans):
         notes.append(f"evaluate.per_class left out {capped} scans, which folds.tsv does not list.")
-
-    tested = [s.entry for s, fold in zip(scans, split.folds, strict=True) if fold != UNTESTED]
-    answers = {}
-    for name, scored in scores.items():
-        o = scored.outcomes
-        answers[name] = prediction_table(tested, model, o.predicted, o.probabilities)
-        answers[name].insert(2, "fold", o.folds)
-    predictions = answers[recipe.classifier.primary]
-    result = RunResult(folder, *tables, model.simulated, notes, model, predictions, scores)
+    answers = answer_tables(networks, model, tested.scores)
+    result = RunResult(
+        folder,
+        *tables,
+        model.simulated,
+        notes,
+        model,
+        answers[recipe.classifier.primary],
+        tested.scores,
+        tested.maps.regions(),
+        tested.review,
+    )
     export_features(scans, final.measured if export else None, space)
-    write_table(folder / "predictions.tsv", predictions)
-    write_table(
-        folder / "classifiers.tsv", pd.concat(answers, names=["classifier"]).reset_index(level=0)
-    )
-    write_table(folder / "folds.tsv", _fold_table(scans, split))
-    write_metrics(folder / "metrics.json", scores, model, simulated=model.simulated)
-    write_text(folder / "recipe.toml", recipe.to_toml())
-    history = write_history(folder, networks.histories)
-    content = vars(result) | {"scans": prepared, "recipe": recipe, "history": history}
-    write_report(result.report, "run", **content)
+    publish(result, answers, tested.maps, networks, prepared)
     return result
-
-
-def _scores(networks: FoldNetworks, space: Workspace) -> dict[str, Scores]:
-    """Of every classifier and, beside a backbone that DINO adapted, of the untouched one."""
-    recipe, split = networks.study.recipe, networks.split
-    primary, seed = recipe.classifier.primary, recipe.evaluate.seed
-    fit = partial(
-        fit_classifiers, settings=recipe.classifier, seed=seed, severity=networks.severity
-    )
-    rows = networks.truth, split.people, split.folds
-    untouched = networks.untouched() if recipe.pretrain.epochs and not recipe.votes else None
-    with space.stage("Classifiers", split.count * (2 if untouched else 1)) as advance:
-        everything = partial(fit, scored_with(primary))
-        outcomes = cross_validate(
-            lambda n: networks.measure(n).measured, *rows, everything, advance
-        )
-        if untouched:
-            before = cross_validate(lambda _: untouched, *rows, partial(fit, [primary]), advance)
-            outcomes[UNTOUCHED] = before[primary]
-    return {name: score(answers, seed) for name, answers in outcomes.items()}
-
-
-def _fold_table(scans: list[Prepared], split: Split) -> pd.DataFrame:
-    table = identities([scan.entry for scan in scans]).assign(fold=split.folds)
-    return table if split.roles is None else table.assign(split=split.roles)

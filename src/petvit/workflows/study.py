@@ -10,7 +10,7 @@ from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
 from petvit.errors import PetvitError, listing
 from petvit.evaluation.folds import people_per_class
-from petvit.evaluation.splits import Split, given_split, split_people, within_cap
+from petvit.evaluation.splits import Split, given_split, site_split, split_people, within_cap
 from petvit.model.model import people_of
 from petvit.model.roster import refuse_shared_scans
 from petvit.recipe import Evaluate, Recipe
@@ -85,8 +85,9 @@ def _split(
     labels, people = np.array([entry.label for entry in cohort], str), people_of(cohort)
     if absent := [name for name in classes if name not in labels]:
         raise PetvitError(f"no scan of {' or '.join(absent)} is left")
-    if absent := [name for name in settings.stratify if header_key(name) not in cohort[0].columns]:
-        raise PetvitError(f"evaluate.stratify names {', '.join(absent)}, which the cohort lacks")
+    for key, names in (("stratify", settings.stratify), ("covariates", settings.covariates)):
+        if absent := [name for name in names if header_key(name) not in cohort[0].columns]:
+            raise PetvitError(f"evaluate.{key} names {', '.join(absent)}, which the cohort lacks")
     # Labels that were merged are still capped and spread each by itself.
     unmerged = _column(cohort, "label")
     strata = unmerged if settings.abnormal else np.full(len(cohort), "")
@@ -94,16 +95,21 @@ def _split(
         strata = strata + "\n" + _column(cohort, header_key(name))
     kept = within_cap(unmerged, people, strata, settings.per_class, settings.seed)
     rows = labels[kept], people[kept], strata[kept]
-    if not settings.folds and any(_column(cohort, "split")):
+    if settings.by_site:
+        split = site_split(*rows, _column(cohort, "site")[kept], settings.seed)
+    elif not settings.folds and any(_column(cohort, "split")):
         split = given_split(*rows, _roles(cohort)[kept], settings.seed)
     else:
-        split = split_people(*rows, settings.folds or settings.ratio, settings.seed)
+        split = split_people(
+            *rows, settings.folds or settings.ratio, settings.seed, settings.repeats
+        )
     for known in map(split.known, range(split.count)):
-        for name, size in people_per_class(split.labels[known], split.people[known]).items():
-            if size < 2:
+        sizes = people_per_class(split.labels[known], split.people[known])
+        for name in classes:
+            if sizes.get(name, 0) < 2:
                 raise PetvitError(
-                    f"a fold would train on a single person of {name}, and calibration needs two; "
-                    "add people"
+                    f"a fold would train on one person or none of {name}, and calibration "
+                    "needs two; add people"
                 )
     return kept, split
 

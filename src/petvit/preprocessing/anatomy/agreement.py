@@ -46,7 +46,7 @@ def _match(warped: np.ndarray, warp: Warp, anatomy: Anatomy) -> float:
     own_maps, _ = Sampler.of(own, anatomy.grid)(torch.from_numpy(warp.positions()))
     template = [t.cortex, t.deep_grey, t.cerebellar_grey, t.white, t.cerebellar_white]
     maps = torch.cat(
-        [own_maps, torch.from_numpy(np.float32([*template, t.brainstem, t.ventricles]))]
+        [own_maps, torch.from_numpy(np.array([*template, t.brainstem, t.ventricles])).float()]
     )
     deep = surroundings(0)[1][::2, ::2, ::2] < -6
 

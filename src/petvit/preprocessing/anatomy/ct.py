@@ -37,7 +37,7 @@ def ct_anatomy(ct: Scan) -> Anatomy:
     )
     affine = fit_affine(brain, dark_skull=True).matrix
     check_stated(ct.stated, affine)
-    warp = fit_warp(brain, affine, dark_skull=True)
+    warp = fit_warp(brain, affine, "anatomy")
     _check_skull(warp.resample(bone))
 
     # A CT shows the skull and the fluid. How the rest divides is left to the template.

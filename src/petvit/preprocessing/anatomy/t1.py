@@ -18,7 +18,7 @@ def t1_anatomy(t1: Scan) -> Anatomy:
     even = _evened(reduce(t1, 2.1))
     affine = fit_affine(even, dark_skull=True).matrix
     check_stated(t1.stated, affine)
-    warp = refine_warp(even, fit_warp(even, affine, dark_skull=True))
+    warp = refine_warp(even, fit_warp(even, affine, "anatomy"))
     head = crop(reduce(t1, 1.7), warp.in_brain(), 24)
     fractions = [reduce(Scan(part, head.affine), 2.6) for part in segment(head, warp)]
     picture = Scan(even.voxels / 1.25, even.affine)

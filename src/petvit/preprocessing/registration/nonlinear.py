@@ -7,7 +7,7 @@ import torch
 
 from petvit.brain.grid import Grid
 from petvit.preprocessing.registration.image import blurred, reduce
-from petvit.preprocessing.registration.template import Template, best_mix, fine_template
+from petvit.preprocessing.registration.template import Look, Template, best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.scan import Scan
 
@@ -15,17 +15,17 @@ from petvit.scans.scan import Scan
 _CORNER, _LENGTH = (-106, -142, -88), (212, 248, 212)
 _FREQUENCIES = [np.pi * np.arange(round(length / 12)) / length for length in _LENGTH]
 
-_BENDING = 2500.0
+_BENDING = {"any": 2500.0, "amyloid": 700.0, "anatomy": 2500.0}
 # Added to the unexplained share, so that smooth, noiseless scans do not outweigh the bending.
 _FLOOR = 0.1
 
 
-def fit_warp(scan: Scan, affine: np.ndarray, dark_skull: bool = False) -> Warp:
+def fit_warp(scan: Scan, affine: np.ndarray, look: Look = "any") -> Warp:
     """Refine an affine fit of a levelled scan."""
-    template, image = fine_template(dark_skull), blurred(reduce(scan, 2.6), 4)
+    template, image = fine_template(look), blurred(reduce(scan, 2.6), 4)
     matrix = torch.from_numpy(affine[:3]).float()
     squared = sum(k**2 for k in np.meshgrid(*_FREQUENCIES, indexing="ij"))
-    penalty = torch.tensor(_BENDING * squared**2).float()
+    penalty = torch.tensor(_BENDING[look] * squared**2).float()
     scale = (penalty + 0.01).rsqrt()  # makes all coefficients about equally easy to move
     free = torch.zeros(3, *penalty.shape, requires_grad=True)
     cosines = _cosines(template.grid)
@@ -33,20 +33,20 @@ def fit_warp(scan: Scan, affine: np.ndarray, dark_skull: bool = False) -> Warp:
     def to_scan(points: torch.Tensor) -> torch.Tensor:
         return points @ matrix[:, :3].T + matrix[:, 3]
 
-    def look() -> tuple[torch.Tensor, torch.Tensor]:
+    def sampled() -> tuple[torch.Tensor, torch.Tensor]:
         moves = _field(free * scale, cosines).reshape(-1, 3).index_select(0, template.indices)
         (values,), seen = image(to_scan(template.points + moves))
         return values, seen
 
     def cost() -> torch.Tensor:
         free.grad = None
-        loss = (unexplained(look()[0]) + _FLOOR).log() + (penalty * (free * scale) ** 2).sum()
+        loss = (unexplained(sampled()[0]) + _FLOOR).log() + (penalty * (free * scale) ** 2).sum()
         loss.backward()
         return loss
 
     for _ in range(2):
         with torch.no_grad():
-            unexplained = _misfit(template, *look())
+            unexplained = _misfit(template, *sampled())
         solver = torch.optim.LBFGS([free], max_iter=14, line_search_fn="strong_wolfe")
         solver.step(cost)
     with torch.no_grad():

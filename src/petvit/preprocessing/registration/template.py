@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,6 +12,10 @@ from petvit.brain.atlas import aal2
 from petvit.brain.grid import MNI, Grid
 from petvit.brain.tissues import surroundings, tissues
 from petvit.preprocessing.registration.image import blur
+
+Look = Literal["any", "amyloid", "anatomy"]
+"""What is known of an image. Amyloid tracers bind to all white matter alike, which keeps the
+cerebellum's in place; on a CT or T1, the skull is dark."""
 
 _MARGIN = 8  # voxels; the scalp reaches past the MNI grid
 
@@ -48,17 +53,18 @@ def coarse_template(step: int, fwhm_mm: float, reach_mm: float, dark_skull: bool
 
 
 @cache
-def fine_template(dark_skull: bool) -> Template:
+def fine_template(look: Look) -> Template:
     """A head of many parts, so that regional disease changes the mix and not the warp."""
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
     thalamus = aal2().mask("Thalamus")
     brain = [t.cortex * share for share in _lobe_shares()]
-    brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.white, t.cerebellar_grey]
-    brain += [t.cerebellar_white, t.brainstem, t.ventricles, t.csf]
+    brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.cerebellar_grey]
+    white = [t.white, t.cerebellar_white, t.brainstem]
+    brain += [*([np.sum(white, axis=0)] if look == "amyloid" else white), t.ventricles, t.csf]
     shells = [(distance > near) & (distance <= far) for near, far in [(0, 3), (3, 7), (7, 16)]]
     head = [*shells, *(shell & ~face for shell in shells), shells[2] & face]
-    if dark_skull:
+    if look == "anatomy":
         head = [shells[2] & ~face, *(shell & face for shell in shells[1:])]
     return _sample(brain, head, step=2, fwhm_mm=7, reach_mm=7)
 

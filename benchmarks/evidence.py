@@ -1,0 +1,108 @@
+"""Deficits planted on the real heads: python -m benchmarks.evidence FOLDER."""
+
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+import petvit
+from benchmarks import heads
+from petvit.brain.atlas import aal2
+from petvit.brain.grid import read_image
+from petvit.classifiers.fitting import Measurements
+from petvit.workflows.measuring import extractor_for
+
+# The heads' own label for a structure, and the AAL2 regions that are the same structure.
+PLACES = {
+    "left thalamus": (60, ["Thalamus_L"]),
+    "right putamen": (57, ["Putamen_R"]),
+    "left caudate": (37, ["Caudate_L"]),
+    "right middle frontal": (142, ["Frontal_Mid_2_R"]),
+    "left precentral": (183, ["Precentral_L"]),
+    "right angular": (106, ["Angular_R"]),
+    "left precuneus": (169, ["Precuneus_L"]),
+    "right supramarginal": (194, ["SupraMarginal_R"]),
+    "left middle occipital": (145, ["Occipital_Mid_L"]),
+    "right lingual": (134, ["Lingual_R"]),
+}
+
+
+def planted(folder, name, session, places):
+    """A scan of a head with 30% less uptake at some places."""
+    path = folder / "scans" / f"{name}_{session}_{'+'.join(places)}.nii.gz"
+    low = np.isin(heads.real_head(name)[1], [PLACES[place][0] for place in places])
+    rng = np.random.default_rng(
+        [heads.head_names().index(name), session, *map(list(PLACES).index, places)]
+    )
+    if not path.exists():
+        heads.save(
+            heads.scan_head(name, rng, "fdg", 0, lambda _, a, __: a * (1 - 0.3 * low))[0], path
+        )
+    return name, session, path, "fdg", "AD" if places else "CN", True
+
+
+def cohort(folder, places, names=None):
+    """Each head once without the deficits, and once with them."""
+    calls = product(names or heads.head_names(), enumerate([[], places]))
+    rows = Parallel(-1)(delayed(planted)(folder, name, *rest) for name, rest in calls)
+    return pd.DataFrame(rows, columns=["subject", "session", "pet", "tracer", "label", "simulated"])
+
+
+def rank(regions, place):
+    order = regions.sort_values("evidence", ascending=False)["region"].tolist()
+    return 1 + min(order.index(name) for name in PLACES[place][1])
+
+
+def restoring(result, rng):
+    """How far the log odds fall when the top three regions, or three others, are made normal."""
+    model, table = result.model, result.scans.merge(result.predictions)
+    extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.norms.baseline(0)[1]
+
+    def log_odds(volume):
+        p = model.classifier.probabilities(Measurements(extractor(volume)[None], np.empty(0)))
+        return np.log(p[0, 1] / p[0, 0])
+
+    falls = []
+    for image in table["image"][table["label"] == "AD"][:3]:
+        volume, names = read_image(result.folder / image)[0], result.regions["region"]
+        masks = (aal2().mask(*chosen) for chosen in (names[:3], rng.choice(names[3:], 3, False)))
+        falls.append(
+            log_odds(volume) - [log_odds(np.where(mask, normal, volume)) for mask in masks]
+        )
+    return np.mean(falls, axis=0)
+
+
+def main(folder):
+    options, rng = {"cache": folder / "cache", "progress": False}, np.random.default_rng(0)
+    for place in PLACES:
+        result = petvit.run(cohort(folder, [place]), folder / "run", **options)
+        top, other = restoring(result, rng)
+        print(
+            f"{place}: rank {rank(result.regions, place)}, AUC {result.scores['elm']['auc'].mean:.2f}; "
+            f"restoring lowers the log odds by {top:.2f}, and at random by {other:.2f}. "
+            f"Top: {result.regions['region'][:3].tolist()}",
+            flush=True,
+        )
+
+    both = ["right lingual", "left thalamus"]
+    model = petvit.run(
+        cohort(folder, both[:1], heads.head_names()[:14]), folder / "run", **options
+    ).model
+    new = cohort(folder, both, heads.head_names()[14:]).query("label == 'AD'")
+    for _, regions in petvit.predict(model, new, folder / "new", **options).regions.groupby(
+        "subject"
+    ):
+        print("Two deficits, trained on the first:", [rank(regions, place) for place in both])
+
+    table, ranks = cohort(folder, ["left thalamus"]), []
+    for _ in range(15):
+        shuffled = table.assign(label=rng.permuted([["CN", "AD"]] * 20, axis=1).ravel())
+        ranks.append(rank(petvit.run(shuffled, folder / "run", **options).regions, "left thalamus"))
+    print(f"Shuffled labels: median rank {np.median(ranks):.0f} of 120; all: {sorted(ranks)}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,60 @@
+"""Look inside a network: where it attends, and what its answer depends on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from torch.nn import functional
+
+_CELLS = 14  # a side; gradients are too noisy to read more finely
+_PIXELS = 8 * 224**2  # per batch of a backward pass
+
+
+@contextmanager
+def watching_attention(network: Any) -> Iterator[list[torch.Tensor]]:
+    """Yields a list that each pass adds to: the class token's attention in the last block.
+
+    Each entry is (pictures, heads, side, side). A network without a class token adds none.
+    """
+    seen: list[torch.Tensor] = []
+    has_token = getattr(network, "cls_token", None) is not None and hasattr(network, "blocks")
+    attention = getattr(network.blocks[-1], "attn", None) if has_token else None
+    if not isinstance(attention, Attention):
+        yield seen
+        return
+
+    def note(_module: Any, _inputs: Any, qkv: torch.Tensor) -> None:
+        q, k, _ = qkv.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        q, k = attention.q_norm(q[:, :, :1]).float(), attention.k_norm(k).float()
+        shares = ((q * k).sum(dim=-1) * attention.scale).softmax(dim=-1)
+        patches = shares[..., network.num_prefix_tokens :]
+        seen.append(patches.unflatten(-1, (round(patches.shape[-1] ** 0.5), -1)))
+
+    with attention.qkv.register_forward_hook(note):
+        yield seen
+
+
+def contributions(
+    outputs: Callable[[torch.Tensor], torch.Tensor],
+    weights: torch.Tensor,
+    pictures: torch.Tensor,
+    baseline: torch.Tensor,
+    patch: int,
+) -> torch.Tensor:
+    """What each cell's difference from the baseline adds to the sum of `weights * outputs`.
+
+    That is the gradient halfway between the two, times the difference, as (pictures, side, side).
+    """
+    size, gradients = pictures.shape[-1], []
+    batch = max(1, _PIXELS // size**2)
+    for middle, part in zip(
+        ((pictures + baseline) / 2).split(batch), weights.split(batch), strict=True
+    ):
+        inputs = middle.detach().requires_grad_()
+        with torch.enable_grad():
+            gradients += torch.autograd.grad((outputs(inputs).float() * part).sum(), inputs)
+    side = min(_CELLS, size // patch)
+    means = functional.adaptive_avg_pool2d(torch.cat(gradients) * (pictures - baseline), side)
+    return means[:, 0] * (size / side) ** 2

@@ -1,0 +1,1 @@
+"""Attention and evidence: from a network's slices back to the brain, and to named regions."""

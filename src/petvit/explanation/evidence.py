@@ -1,0 +1,63 @@
+"""Signed evidence: what each part of a scan adds to the model's log odds of disease.
+
+It is measured against the mean of the least affected training class, and the odds are those of
+the most affected class against that one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petvit.brain.atlas import aal2
+from petvit.brain.tissues import brain_mask
+from petvit.classifiers.fitting import Classifier, Measurements, Voter
+from petvit.encoding.features import FeatureExtractor
+from petvit.encoding.votes import SliceReader
+from petvit.explanation.footprints import distribute
+
+_PATH = (np.arange(8) + 0.5) / 8  # where the classifier's slope is taken, from baseline to scan
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    classifier: Classifier | Voter
+    extractor: FeatureExtractor | SliceReader
+    severity: tuple[int, ...]
+    inputs: np.ndarray  # what the classifier reads of the baseline
+    volume: np.ndarray | None  # the baseline's image; a model of format 1 has none
+
+    def __call__(self, volume: np.ndarray, measured: Measurements) -> np.ndarray | None:
+        """Evidence per voxel of one scan, or None if that takes a baseline which is not there."""
+        classifier, extractor = self.classifier, self.extractor
+        contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
+        if isinstance(classifier, Voter):
+            slices = len(measured.features[0])
+            weights = np.tile(contrast / slices, (slices, 1))
+        else:
+            own = measured.read_by(classifier.name)[0].astype(np.float32)
+            weights = self._weights(classifier, own, contrast)
+            if classifier.name == "regional":
+                return _painted(weights * (own - self.inputs))
+        if isinstance(extractor, FeatureExtractor) and extractor.pooling == "patches":
+            cells = (weights * (own - self.inputs)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
+        elif self.volume is None:
+            return None
+        else:
+            cells = extractor.contributions(volume, self.volume, weights)
+        # A cell is some 3 cm wide. Within it, evidence goes to the voxels that differ.
+        differing = np.ones_like(volume) if self.volume is None else (volume - self.volume) ** 2
+        return distribute(cells, extractor.slicer, (differing + 1e-6) * brain_mask())
+
+    def _weights(self, classifier: Classifier, own: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        """The mean slope of the log odds by each input, on the way from the baseline."""
+        start, end = classifier.projection(np.stack([self.inputs, own]))
+        path = start + _PATH[:, None, None] * (end - start)
+        slopes = classifier.scorer.slopes(path.reshape(-1, path.shape[-1]), contrast)
+        mean = slopes.reshape(path.shape).mean(axis=0) * classifier.calibration.slope / len(start)
+        axes = classifier.projection.axes
+        return (mean.astype(axes.dtype) @ axes.T).reshape(own.shape)
+
+
+def _painted(by_region: np.ndarray) -> np.ndarray:
+    labels = aal2().labels * brain_mask()
+    return np.r_[0, by_region / np.bincount(labels.ravel())[1:]][labels].astype(np.float32)

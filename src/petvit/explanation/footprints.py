@@ -1,0 +1,61 @@
+"""Put values of the cells of slices, shaped (..., slices, side, side), back into the brain."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import brain_mask
+from petvit.encoding.slices import Slicer
+
+_Tents = list[torch.Tensor]  # per axis, (cells, voxels): how much of each voxel a cell covers
+
+
+def interpolate(cells: np.ndarray, slicer: Slicer, step: int = 1) -> np.ndarray:
+    """The mean of the planes that cover each voxel, on `MNI.every(step)`, inside the brain."""
+    total, cover = torch.zeros(()), torch.zeros(())
+    for _, values, tents in _planes(cells, slicer):
+        tents = [tent[:, ::step] for tent in tents]
+        total = total + _apply(values, tents)
+        cover = cover + torch.einsum("x,y,z->xyz", *(tent.sum(dim=0) for tent in tents))
+    return (total / cover.clamp(min=1e-6)).numpy() * brain_mask()[::step, ::step, ::step]
+
+
+def distribute(cells: np.ndarray, slicer: Slicer, weights: np.ndarray) -> np.ndarray:
+    """Share each cell's amount among the voxels near it by their `weights`. The sum is kept.
+
+    A transformer's token sees its whole slice. So a cell with little weight under it, such as one
+    outside the head, passes its amount on to the slice.
+    """
+    voxels, density = torch.from_numpy(weights), torch.zeros(MNI.shape)
+    for axis, amounts, tents in _planes(cells, slicer):
+        within = [other for other in range(3) if other != axis]
+        mass = _apply(voxels, [tent.T for tent in tents])
+        local = amounts / (mass + 0.5 * mass.mean(within, keepdim=True) + 1e-20)
+        passed_on = (amounts - local * mass).sum(within, keepdim=True)
+        density += _apply(local + passed_on / (mass.sum(within, keepdim=True) + 1e-20), tents)
+    return (density * voxels).numpy()
+
+
+def _planes(cells: np.ndarray, slicer: Slicer) -> Iterator[tuple[int, torch.Tensor, _Tents]]:
+    """Each plane's axis, its cells in the order of the volume's axes, and their footprints."""
+    layout = slicer.layout(MNI.shape)
+    stacks = torch.from_numpy(cells).float().split([len(numbers) for _, numbers in layout], dim=-3)
+    for (axis, numbers), stack in zip(layout, stacks, strict=True):
+        tents = []
+        for other, size in enumerate(MNI.shape):
+            voxels, width = torch.arange(float(size)), size / cells.shape[-1]
+            centres = (torch.arange(cells.shape[-1]) + 0.5) * width - 0.5
+            if other == axis:
+                centres, width = torch.tensor(numbers), slicer.stride
+            else:
+                voxels = voxels.clamp(centres[0], centres[-1])
+            tents.append((1 - (voxels - centres[:, None]).abs() / width).clamp(min=0))
+        yield axis, stack.flip(-2).mT.movedim(-3, axis - 3), tents
+
+
+def _apply(values: torch.Tensor, matrices: _Tents) -> torch.Tensor:
+    for matrix in matrices:
+        values = torch.tensordot(values, matrix, dims=([values.ndim - 3], [0]))
+    return values

@@ -1,0 +1,63 @@
+"""What `predict` and `update` share: new scans under a model's own recipe."""
+
+from dataclasses import replace
+
+from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.labels import label_key
+from petvit.cohorts.routes import with_images
+from petvit.errors import PetvitError, listing
+from petvit.model.model import Model
+from petvit.recipe import Settings, load_recipe, parse_settings
+from petvit.workflows.derivatives import protect_inputs
+from petvit.workflows.measuring import Extractor, extractor_for
+from petvit.workflows.preparation import Prepared, cache_keys, prepare
+from petvit.workflows.study import merged
+from petvit.workflows.workspace import Workspace
+
+
+def prepare_for(model: Model, cohort: Cohort, space: Workspace) -> list[Prepared]:
+    """A scan that is unlike any in training fails too."""
+    protect_inputs(cohort, space)
+    settings = model.recipe.preprocess
+    scans = prepare(cohort, cache_keys(cohort, settings), settings, space)
+    return [
+        replace(scan, reason=model.norms.objection(scan.volume(space.cache)))
+        if scan.ok and model.norms
+        else scan
+        for scan in scans
+    ]
+
+
+def matched(cohort: Cohort, model: Model) -> Cohort:
+    """The cohort with the model's spelling of each label, if its tracer, classes and images fit."""
+    cohort = merged(cohort, model.recipe.evaluate)
+    spellings = {label_key(name): name for name in ("", *model.classes)}
+    problems = []
+    for entry in included(cohort):
+        if entry.tracer != model.tracer:
+            problems.append(
+                f"{entry.name}: the tracer is {entry.tracer}, but the model's is {model.tracer}"
+            )
+        if label_key(entry.label) not in spellings:
+            classes = ", ".join(model.classes)
+            problems.append(f"{entry.name}: the label {entry.label!r} is not one of {classes}")
+    if problems:
+        raise PetvitError(listing("these scans do not match the model", problems))
+    cohort = [replace(e, label=spellings.get(label_key(e.label), e.label)) for e in cohort]
+    return with_images(cohort, model.recipe.preprocess, fixed=True)
+
+
+def extractor_of(model: Model, settings: Settings, device: str) -> Extractor:
+    changes = parse_settings(settings)
+    if others := sorted(set(changes) - {"encoder.backbone"}):
+        raise PetvitError(
+            f"the model's own recipe is followed, so {', '.join(others)} cannot be set"
+        )
+    recipe = load_recipe(model.recipe, changes)
+    extractor = extractor_for(recipe, model.tracer, device)
+    if extractor.weights != model.backbone_digest:
+        raise PetvitError(
+            f"the weights of {recipe.encoder.backbone} are not those that the model was trained "
+            "with; give a folder that holds those with --set encoder.backbone=FOLDER"
+        )
+    return extractor
