@@ -81,7 +81,7 @@ def main(folder):
         result = petvit.run(cohort(folder, [place]), folder / "run", **options)
         top, other = restoring(result, rng)
         print(
-            f"{place}: rank {rank(result.regions, place)}, AUC {result.scores['elm']['auc'].mean:.2f}; "
+            f"{place}: rank {rank(result.regions, place)}, AUC {result.scores['elm']['auc']}; "
             f"restoring lowers the log odds by {top:.2f}, and at random by {other:.2f}. "
             f"Top: {result.regions['region'][:3].tolist()}",
             flush=True,

@@ -27,8 +27,15 @@ def main(folder, parts):
     if "dino" in parts:
         fdg = petvit.simulate(folder / "fdg", people=48, effect=0.3).cohort
         run = attempt(folder, "dino-elm", fdg, "dino-elm", DINO)
-        table = petvit.compare([run.folder], folder / "dino-compared").differences
-        print(table[table["metric"] == "auc"])
+        # That difference is too plain to tell backbones apart, so they meet a subtle one too.
+        subtle = petvit.simulate(folder / "subtle", people=100, effect=0.08, seed=1).cohort
+        frozen = DINO | {"pretrain.epochs": 0}
+        adapted = frozen | {"encoder.backbone": run.folder / "model" / "backbone"}
+        runs = [
+            attempt(folder, name, subtle, "dino-elm", settings).folder
+            for name, settings in (("frozen", frozen), ("adapted", adapted))
+        ]
+        print(petvit.compare(runs, folder / "compared"))
     amyloid = petvit.simulate(folder / "fbb", tracer="fbb", people=84, effect=1.0).cohort
     table = pd.read_csv(amyloid, sep="\t")
     table["pet"] = [amyloid.parent / pet for pet in table["pet"]]

@@ -140,6 +140,8 @@ def test_a_voting_model_is_tested_once_and_then_predicts_the_same(training, opti
     np.testing.assert_allclose(again["p_abnormal"], study.predictions["p_abnormal"], atol=2e-3)
     assert ((again["predicted"] == "abnormal") == (again["votes_abnormal"] > 5)).all()
     assert (again["votes_abnormal"] + again["votes_HC"] == 28).all()
+    assert "Slice votes" in (new.folder / new.predictions["report"][0]).read_text()
+    assert new.regions["evidence"].abs().max() > 0 and new.regions.notna().any().all()
 
 
 def test_three_classes_in_folds_and_a_split_of_ones_own(training, options, spy, tmp_path):

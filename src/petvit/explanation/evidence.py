@@ -35,11 +35,12 @@ class Explainer:
             weights = np.tile(contrast / slices, (slices, 1))
         else:
             own = measured.read_by(classifier.name)[0].astype(np.float32)
-            weights = self._weights(classifier, own, contrast)
+            usual = self.inputs.reshape(own.shape)
+            weights = _weights(classifier, usual, own, contrast)
             if classifier.name == "regional":
-                return _painted(weights * (own - self.inputs))
+                return _painted(weights * (own - usual))
         if isinstance(extractor, FeatureExtractor) and extractor.pooling == "patches":
-            cells = (weights * (own - self.inputs)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
+            cells = (weights * (own - usual)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
         elif self.volume is None:
             return None
         else:
@@ -48,14 +49,17 @@ class Explainer:
         differing = np.ones_like(volume) if self.volume is None else (volume - self.volume) ** 2
         return distribute(cells, extractor.slicer, (differing + 1e-6) * brain_mask())
 
-    def _weights(self, classifier: Classifier, own: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-        """The mean slope of the log odds by each input, on the way from the baseline."""
-        start, end = classifier.projection(np.stack([self.inputs, own]))
-        path = start + _PATH[:, None, None] * (end - start)
-        slopes = classifier.scorer.slopes(path.reshape(-1, path.shape[-1]), contrast)
-        mean = slopes.reshape(path.shape).mean(axis=0) * classifier.calibration.slope / len(start)
-        axes = classifier.projection.axes
-        return (mean.astype(axes.dtype) @ axes.T).reshape(own.shape)
+
+def _weights(
+    classifier: Classifier, usual: np.ndarray, own: np.ndarray, contrast: np.ndarray
+) -> np.ndarray:
+    """The mean slope of the log odds by each input, on the way from the baseline."""
+    start, end = classifier.projection(np.stack([usual, own]))
+    path = start + _PATH[:, None, None] * (end - start)
+    slopes = classifier.scorer.slopes(path.reshape(-1, path.shape[-1]), contrast)
+    mean = slopes.reshape(path.shape).mean(axis=0) * classifier.calibration.slope / len(start)
+    axes = classifier.projection.axes
+    return (mean.astype(axes.dtype) @ axes.T).reshape(own.shape)
 
 
 def _painted(by_region: np.ndarray) -> np.ndarray:

@@ -19,11 +19,14 @@ _SOURCES = {
 }
 
 
-def methods(recipe: Recipe, tracer: str, slices: int, folds: int) -> tuple[str, list[str]]:
+def methods(
+    recipe: Recipe, tracer: str, slices: int, folds: int, simulated: bool
+) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     tools = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "scikit-learn"))
     sentences = [
-        f"{tracer.upper()} PET was analysed with petvit {version('petvit')} ({tools}).",
+        f"{'Simulated ' * simulated}{tracer.upper()} PET was analysed with petvit "
+        f"{version('petvit')} ({tools}).",
         *_preprocessing(recipe, tracer),
         *_network(recipe, slices),
         *_evaluation(recipe, folds),
@@ -36,7 +39,7 @@ def _preprocessing(recipe: Recipe, tracer: str) -> list[str]:
     p = recipe.preprocess
     driver = {"pet": "the PET itself", "t1": "a coregistered T1 MRI", "ct": "a coregistered CT"}
     sentences = [
-        "Late frames were realigned and averaged. Scans were normalised to the ICBM152 2009a "
+        "Any late frames were realigned and averaged. Scans were normalised to the ICBM152 2009a "
         f"template (Fonov 2011) at 2 mm by an affine and a non-linear fit of {driver[p.route]}."
     ]
     if p.pvc:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +25,22 @@ def write_report(path: Path, template: str, **content: Any) -> None:
     write_text(path, _environment().get_template(f"{template}.html").render(**content))
 
 
+def script_hash(script: str) -> str:
+    """By which a page allows its own script to run, and no other."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _heading(column: str) -> str:
+    """A cohort's column, whose name was read in lower case, as a table shows it."""
+    name, colon, level = column.partition(":")
+    name = re.sub(
+        r"\b(mmse|moca|cdr\w*|apoe\w*|adas\w*|faq|bapl)\b",
+        lambda m: m[0].upper(),
+        name.replace("_", " "),
+    )
+    return name[:1].upper() + name[1:] + colon + level
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -32,6 +49,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["heading"] = _heading
     environment.filters["svg"] = rendered
     script = (Path(__file__).parent / "templates" / "slices.js").read_text()
     environment.globals.update(
@@ -42,7 +60,7 @@ def _environment() -> jinja2.Environment:
         roc_figures=roc_figures,
         severity_order=severity_order,
         script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash(script),
         training_figure=training_figure,
         version=version("petvit"),
     )

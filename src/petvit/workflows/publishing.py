@@ -96,7 +96,9 @@ def publish(
     figures |= {name: view.figure() for name, view in views.items()}
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}
-    paragraph, references = methods(recipe, tracer, len(slicer_for(recipe, tracer)), split.count)
+    paragraph, references = methods(
+        recipe, tracer, len(slicer_for(recipe, tracer)), split.count, result.simulated
+    )
     write_text(folder / "methods.txt", "\n".join([paragraph, "", *references, ""]))
     content = {
         "scans": prepared,

@@ -220,7 +220,7 @@ def notes_on(scans: list[Prepared]) -> list[str]:
     """What a reader should know of the scans as a whole."""
     notes = []
     if excluded := sum(bool(scan.entry.excluded) for scan in scans):
-        notes.append(f"The exclude column left out {excluded} more.")
+        notes.append(f"The exclude column left out {excluded} of the scans.")
     checked = [scan for scan in scans if scan.entry.label and not scan.entry.excluded]
     if failed := Counter(scan.entry.label for scan in checked if not scan.ok):
         sizes = sorted(Counter(scan.entry.label for scan in checked).items())

@@ -34,6 +34,9 @@ def report_scans(
     """Returns every scan's regions, each report's path and, for a single scan, its content."""
     severity = severity_order(model.classes)
     name, voi = z_reference(model.tracer, model.recipe.preprocess)
+    explainer = _explainer(model, extractor)
+    usual = explainer.inputs[None]
+    start = model.classifier.answer(Measurements(usual, usual))[1][0, severity[-1]]
     tables, paths, content = [], [], None
     with (
         replacing(space.folder / "reports") as folder,
@@ -45,7 +48,7 @@ def report_scans(
         ):
             own, volume = measured[np.array([row])], scan.volume(space.cache)
             maps, z = (
-                explain(scan, own, _explainer(model, extractor, own), space),
+                explain(scan, own, explainer, space),
                 np.full(len(scan.regional), np.nan),
             )
             if model.norms:
@@ -59,6 +62,7 @@ def report_scans(
                 "regions": regions,
                 "views": brain_views(maps.evidence, maps.attention, maps.z, volume),
                 "z_reference": name,
+                "start": start,
                 "slices": own.features[0] if model.recipe.votes else None,
             }
             paths.append(f"reports/{prefixes[row].rpartition('/')[2]}.html")
@@ -81,10 +85,10 @@ def report_scans(
     return table, paths, content if len(scans) == 1 else None
 
 
-def _explainer(model: Model, extractor: Extractor, own: Measurements) -> Explainer:
+def _explainer(model: Model, extractor: Extractor) -> Explainer:
     classifier, severity = model.classifier, severity_order(model.classes)
     if model.norms:
         return Explainer(classifier, extractor, severity, *model.norms.baseline(severity[0]))
     assert isinstance(classifier, Classifier)  # format 1 has only the mean of all its scans
-    mean = classifier.projection.mean.reshape(own.read_by(classifier.name).shape[1:])
+    mean = classifier.projection.mean
     return Explainer(classifier, extractor, severity, mean, None)

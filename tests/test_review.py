@@ -1,0 +1,180 @@
+"""Demographics, the reviewer's checks, and the reports as a browser shows them."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import petvit
+from petvit.classifiers.tabular import column_probabilities, with_images
+from petvit.cohorts.cohort import Entry
+from petvit.cohorts.covariates import clinical, covariates
+from petvit.evaluation.demographics import demographics
+from petvit.evaluation.permutation import mean_auc, permutation_test, shuffles
+from petvit.evaluation.scores import Outcomes, score
+from petvit.report.pages import script_hash
+
+ILL, WELL = "<img src=x onerror=alert(1)>$\\frac$", "</script><b>CN</b>"
+
+
+def test_demographics_agree_with_scipy():
+    rng, labels = np.random.default_rng(0), np.repeat(["CN", "MCI", "AD"], 20)
+    table = pd.DataFrame(
+        {"age": rng.normal(70, 5, 60), "sex": rng.choice(["F", "M"], 60).astype(object)}
+    )
+    table.loc[0, "age"] = np.nan
+    ages = [table["age"][labels == name].dropna() for name in ("CN", "MCI", "AD")]
+    two = demographics(table[:40], labels[:40], ["CN", "MCI"]).set_index("covariate")
+    assert two.loc["age", "CN"] == f"{ages[0].mean():.1f} ± {ages[0].std(ddof=1):.1f}"
+    assert two.loc["age", ["missing", "p"]].tolist() == pytest.approx(
+        [1, stats.ttest_ind(*ages[:2]).pvalue]
+    )
+    three = demographics(table, labels, ["CN", "MCI", "AD"]).set_index("covariate")
+    assert three.loc["age", "p"] == pytest.approx(stats.f_oneway(*ages).pvalue)
+    assert three.loc["sex: F", "p"] == pytest.approx(
+        stats.chi2_contingency(pd.crosstab(labels, table["sex"])).pvalue
+    )
+
+
+def test_covariates_leave_out_identifiers_and_what_only_follow_up_knows():
+    rows = [
+        {
+            "age": f"7{n},5",
+            "sex": "fM"[n % 2].swapcase() if n < 4 else "fM"[n % 2],
+            "mrn": str(n),
+            "birth_year": f"194{n}",
+        }
+        | {
+            "patient_name": "A",
+            "notes": f"text {n}",
+            "months_to_conversion": str(n),
+            "amyloid": "yes",
+        }
+        for n in range(10)
+    ]
+    table = covariates([Entry("s", "", None, "fdg", columns=row) for row in rows])
+    assert list(table) == ["age", "sex", "months_to_conversion", "amyloid"]
+    assert (table["age"][1], table["sex"].nunique()) == (71.5, 2)
+    assert list(clinical(table, ())) == ["age", "sex"]
+    assert list(clinical(table, ["Amyloid"])) == ["amyloid"]
+
+
+@given(st.integers(0, 999), st.integers(2, 3))
+def test_shuffles_keep_people_and_folds_and_the_auc_is_the_reported_one(seed, classes):
+    rng, people = np.random.default_rng(seed), np.repeat(np.arange(36), np.arange(36) // 18 + 1)
+    truth, folds = people % classes, people // classes % 2
+    labels = shuffles(truth, people, folds, 5, seed)
+    assert (labels != truth).any()
+    for row in labels:
+        assert (pd.Series(row).groupby(people).nunique() == 1).all()
+        assert sorted(zip(folds, row, strict=True)) == sorted(zip(folds, truth, strict=True))
+    outcomes = Outcomes(
+        truth, truth, rng.dirichlet([1] * classes, len(truth)).round(1), people, folds
+    )
+    assert mean_auc(outcomes, truth[None])[0] == pytest.approx(score(outcomes, 0)["auc"].mean)
+
+
+def test_the_permutation_test_rejects_one_in_twenty_when_there_is_nothing():
+    rng, people, found = np.random.default_rng(0), np.repeat(np.arange(30), 3), []
+    for seed in range(300):
+        p = rng.random(30)[people]  # a person's scans agree, so they are not independent
+        outcomes = Outcomes(people % 2, people % 2, np.c_[1 - p, p], people, people // 10)
+        null = mean_auc(outcomes, shuffles(outcomes.truth, people, outcomes.folds, 199, seed))
+        found.append(permutation_test(outcomes, null, False).p <= 0.05)
+    assert 0.01 < np.mean(found) < 0.08
+
+
+def test_a_test_rows_label_never_changes_a_tabular_answer():
+    rng, train = np.random.default_rng(0), np.arange(60) < 40
+    table = pd.DataFrame({"a": rng.normal(size=60), "b": rng.choice(["x", "y", None], 60)})
+    truth, p = rng.integers(2, size=60), rng.dirichlet([1, 1], 60)
+    for answer in (
+        lambda y: column_probabilities(table, y, train),
+        lambda y: with_images(table, y, train, p[:40], p[40:]),
+    ):
+        np.testing.assert_array_equal(answer(truth), answer(np.where(train, truth, 1 - truth)))
+
+
+@pytest.fixture(scope="module")
+def study(everyone, small, tmp_path_factory):
+    """Markup wherever text can go; a site that goes with the label; an age that says nothing."""
+    ill, number = everyone["label"] == "AD", everyone["subject"].str[-2:].astype(int)
+    table = everyone.assign(
+        subject="<i>" + everyone["subject"],
+        label=np.where(ill, ILL, WELL),
+        site=np.where(ill ^ (number < 3), "<u>North", "South"),
+        Age=70 + (number - 1) // 2,
+    )
+    options = small | {
+        "settings": small["settings"]
+        | {"evaluate.repeats": 2, "evaluate.permutations": 4, "evaluate.folds": 3}
+    }
+    return table, petvit.run(table, tmp_path_factory.mktemp("review"), positive=ILL, **options)
+
+
+def test_the_checks_find_what_was_put_there(study):
+    _, result = study
+    checks = json.loads((result.folder / "metrics.json").read_text())["checks"]
+    assert checks["site_alone"]["mean"] > 0.8
+    assert checks["covariates_alone"]["mean"] < 0.65 and checks["pet_adds"]["ci95"][0] > 0
+    assert (checks["permutation"]["p"], checks["permutation"]["refitted"]) == (0.2, True)
+    assert len(result.scores["elm"]["auc"].folds) == 6
+    assert result.scores["elm"].confusion.sum() == len(result.predictions) == 32
+    sites = pd.read_csv(result.folder / "tables/sites.tsv", sep="\t")
+    assert sites[f"n_{ILL}"].tolist() == [14, 2]
+    assert (
+        "3-fold cross-validation, repeated 2 times" in (result.folder / "methods.txt").read_text()
+    )
+    for name in ("roc", "confusion", "calibration", "tsne", "evidence", "attention"):
+        assert (result.folder / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_each_site_is_left_out_in_turn(training, small, tmp_path):
+    options = small | {"settings": small["settings"] | {"evaluate.by_site": True}}
+    table = training.assign(site=["A"] * 6 + ["b"] * 5 + ["B"] * 4 + ["C"])
+    result = petvit.run(table, tmp_path, **options)
+    assert result.predictions["fold"].tolist() == [0] * 6 + [1] * 9 + [2]
+    assert result.scores["elm"]["auc"].folds[2] is None
+    with pytest.raises(petvit.PetvitError, match="needs a site for every scan"):
+        petvit.run(training, tmp_path, **options)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_in_a_browser_text_stays_text_and_the_sliders_move(study, quiet, tmp_path):
+    table, result = study
+    new = petvit.predict(result.folder, table[:2], tmp_path / "new", **quiet)
+    probe = """addEventListener("load", () => {
+      const plane = document.querySelector(".plane"), slider = plane.querySelector("input");
+      slider.value = slider.max; slider.dispatchEvent(new Event("input"));
+      const broken = [...document.images].filter(image => !image.naturalWidth).length;
+      const marked = document.querySelectorAll("i, u, img[onerror]").length;
+      document.title = [broken, marked, plane.querySelector("img").style.objectPosition,
+                        plane.querySelector("output").value].join("|"); });"""
+    for path in (result.report, new.folder / new.predictions["report"][0]):
+        page = path.read_text().replace("script-src ", f"script-src 'sha256-{script_hash(probe)}' ")
+        (tmp_path / "page.html").write_text(
+            page.replace("</body>", f"<script>{probe}</script></body>")
+        )
+        flags = "headless no-sandbox disable-gpu no-first-run dump-dom"
+        flags += " disable-background-networking disable-component-update"
+        command = [
+            "chromium",
+            *(f"--{flag}" for flag in flags.split()),
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+            f"--user-data-dir={tmp_path / 'profile'}",
+        ]
+        shown = subprocess.run(
+            [*command, (tmp_path / "page.html").as_uri()],
+            capture_output=True,
+            text=True,
+            timeout=60,
+        ).stdout
+        assert re.search("<title>(.*)</title>", shown)[1] == "0|0|0px 100%|80"
+        assert "&lt;img src=x onerror=alert(1)&gt;" in shown and "research only" in shown
