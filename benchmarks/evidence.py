@@ -95,7 +95,9 @@ def main(folder):
     for _, regions in petvit.predict(model, new, folder / "new", **options).regions.groupby(
         "subject"
     ):
-        print("Two deficits, trained on the first:", [rank(regions, place) for place in both])
+        values = regions.set_index("region")["evidence"][[PLACES[place][1][0] for place in both]]
+        ranks = [rank(regions, place) for place in both]
+        print(f"Trained on the first of two: ranks {ranks}, evidence {values.round(3).tolist()}")
 
     table, ranks = cohort(folder, ["left thalamus"]), []
     for _ in range(15):

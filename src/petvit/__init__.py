@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from petvit.errors import PetvitError as PetvitError
     from petvit.model.saving import load_model as load_model
     from petvit.recipe import load_recipe as load_recipe
+    from petvit.workflows.cohort import cohort as cohort
     from petvit.workflows.compare import compare as compare
     from petvit.workflows.demo import demo as demo
     from petvit.workflows.predict import predict as predict
@@ -22,7 +23,17 @@ if TYPE_CHECKING:
     from petvit.workflows.simulate import simulate as simulate
     from petvit.workflows.update import update as update
 
-_COMMANDS = ("compare", "demo", "predict", "preprocess", "pretrain", "run", "simulate", "update")
+_COMMANDS = (
+    "cohort",
+    "compare",
+    "demo",
+    "predict",
+    "preprocess",
+    "pretrain",
+    "run",
+    "simulate",
+    "update",
+)
 _HOMES = {
     "ELMClassifier": "classifiers.elm",
     "LeakageError": "errors",

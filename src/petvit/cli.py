@@ -47,6 +47,26 @@ Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or 
 Cache = Annotated[
     Path | None, Option(metavar="DIR", help="Where work is kept.  [default: in the output]")
 ]
+Tables = Annotated[
+    list[Path] | None,
+    Option("--table", metavar="FILE", help="Diagnoses or covariates; repeatable."),
+]
+Label = Annotated[
+    str | None, Option(metavar="conversion|diagnosis|COLUMN", help="What the classes are.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="Your own name for subject, date, diagnosis..."),
+]
+Dates = Annotated[str | None, Option(metavar="ORDER", help="day-first, month-first or year-first.")]
+Level = Annotated[
+    int | None, Option(min=0, max=4, help="ADNI's processing level.  [default: the commonest]")
+]
+Horizon = Annotated[float, Option(help="Months within which MCI-c converts.")]
+Tolerance = Annotated[float, Option(help="Months of leeway around the horizon.")]
+KeepReverters = Annotated[
+    bool, Option("--keep-reverters", help="Keep people whose diagnosis went back.")
+]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 
 
@@ -85,7 +105,12 @@ def demo(
 
 @app.command()
 def run(
-    cohort: Cohort,
+    cohort: Annotated[
+        Path,
+        Argument(
+            metavar="COHORT|FOLDER", help="A table: subject, pet, tracer, label. Or a folder."
+        ),
+    ],
     output: Output,
     tracer: Tracer = None,
     positive: Positive = None,
@@ -96,6 +121,14 @@ def run(
         int | None, Option(metavar="K", help="Train only this fold, for a later call to gather.")
     ] = None,
     features: Features = False,
+    tables: Tables = None,
+    label: Label = None,
+    columns: Columns = None,
+    dates: Dates = None,
+    level: Level = None,
+    horizon: Horizon = 36,
+    tolerance: Tolerance = 3,
+    keep_reverters: KeepReverters = False,
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
@@ -144,6 +177,25 @@ def preprocess(
     """MNI images, regional values and quality checks only."""
     result = _call("preprocess", **locals())
     raise typer.Exit(1 if len(result.failed) else 0)
+
+
+@app.command()
+def cohort(
+    folder: Annotated[Path, Argument(help="An ADNI download, a BIDS dataset, or any folder.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The table to write.")],
+    tracer: Tracer = None,
+    tables: Tables = None,
+    label: Label = None,
+    columns: Columns = None,
+    dates: Dates = None,
+    level: Level = None,
+    horizon: Horizon = 36,
+    tolerance: Tolerance = 3,
+    keep_reverters: KeepReverters = False,
+    debug: Debug = False,
+) -> None:
+    """From a folder of scans and its tables to a labelled cohort."""
+    _call("cohort", **locals())
 
 
 @app.command()

@@ -12,6 +12,10 @@ class LeakageError(PetvitError):
     """The same data would be both trained on and tested on."""
 
 
+class MissingColumnError(PetvitError):
+    """A table lacks a column that is needed."""
+
+
 class ScanError(PetvitError):
     """One scan is unusable. The message is its `reason` in `scans.tsv`."""
 

@@ -25,7 +25,7 @@ def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
     """
     columns, named = {}, [header_key(name) for name in named]
     for name, cells in pd.DataFrame([entry.columns for entry in cohort]).fillna("").items():
-        if name not in named and (name in _OWN or _IDENTIFYING.search(name.replace("amyloid", ""))):
+        if name not in named and (name in _OWN or may_identify(name)):
             continue
         given = cells[cells != ""]
         numbers = pd.to_numeric(given.str.replace(",", "."), errors="coerce").astype(float)
@@ -37,6 +37,10 @@ def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
         ) or (name in named and levels):
             columns[name] = respelt(given)
     return pd.DataFrame(columns, index=range(len(cohort)))
+
+
+def may_identify(column: str) -> bool:
+    return bool(_IDENTIFYING.search(column.replace("amyloid", "")))
 
 
 def clinical(table: pd.DataFrame, named: Sequence[str]) -> pd.DataFrame:

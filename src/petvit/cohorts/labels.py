@@ -37,7 +37,7 @@ def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 def order_classes(labels: Iterable[str], positive: str = "") -> tuple[str, ...]:
     """The classes from least to most affected. The last one is the positive class."""
-    classes = sorted(set(labels), key=lambda name: (_stage(name) or 0, name))
+    classes = sorted(set(labels), key=lambda name: (stage_of(name) or 0, name))
     if len(classes) < 2:
         raise PetvitError(
             f"a classifier needs two classes or more, but found: {', '.join(classes) or 'none'}"
@@ -57,13 +57,14 @@ def order_classes(labels: Iterable[str], positive: str = "") -> tuple[str, ...]:
 
 def severity_order(classes: tuple[str, ...]) -> tuple[int, ...]:
     """Class numbers from least to most affected, even if the healthy class is made positive."""
-    stages = [_stage(name) for name in classes]
+    stages = [stage_of(name) for name in classes]
     by_name = None not in stages or stages[-1] == 0
     rank = [(1 if stage is None else stage) * by_name for stage in stages]
     return tuple(sorted(range(len(classes)), key=rank.__getitem__))
 
 
-def _stage(label: str) -> int | None:
+def stage_of(label: str) -> int | None:
+    """From 0 for healthy to 7 for ill; None for a name that is not known."""
     key = label_key(label)
     if key.endswith(("+", "-")):
         return _STAGE_OF["positive" if key.endswith("+") else "negative"]
@@ -72,7 +73,7 @@ def _stage(label: str) -> int | None:
 
 def _disease(classes: list[str]) -> list[str]:
     """The classes that could be the disease, going by their names."""
-    stages = [_stage(name) for name in classes]
+    stages = [stage_of(name) for name in classes]
     worst = max(stage or 0 for stage in stages)
     if None not in stages or worst == len(_STAGES) - 1:
         return [name for name, stage in zip(classes, stages, strict=True) if stage == worst]

@@ -1,12 +1,13 @@
 """Read a cohort table or bare scans, and report every problem in them at once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from petvit.cohorts.cohort import Cohort, Entry, included
 from petvit.cohorts.entries import Given, entry_of
 from petvit.cohorts.labels import commonest_spellings, label_key
-from petvit.cohorts.rows import Images, Scans, read_rows
+from petvit.cohorts.people import person_of
+from petvit.cohorts.rows import Images, Row, Scans, read_rows
 from petvit.errors import PetvitError, listing
 from petvit.scans.sides import orientation_named
 from petvit.scans.tracers import tracer_named
@@ -21,8 +22,12 @@ def read_cohort(
     t1: Images | None = None,
     ct: Images | None = None,
     orientation: str | None = None,
+    folds: int = 0,
 ) -> Cohort:
-    """Check every row. `fallback_tracer` serves scans whose tracer nothing states."""
+    """Check every row. `fallback_tracer` serves scans whose tracer nothing states.
+
+    If anything is wrong, a class that is too small for the `folds` is reported with it.
+    """
     given = Given(
         tracer_named(tracer) if tracer else "",
         fallback_tracer,
@@ -41,7 +46,7 @@ def read_cohort(
     entries = {at: replace(e, label=spellings[label_key(e.label)]) for at, e in entries.items()}
     cohort, conflicts = _without_repeats(entries)
     if problems or conflicts:
-        raise PetvitError(listing(f"cannot use {name}", problems + conflicts))
+        raise PetvitError(listing(f"cannot use {name}", problems + conflicts + _small(rows, folds)))
     if not included(cohort):
         raise PetvitError(
             f"{'all scans are excluded' if cohort else 'no scans are listed'} in {name}"
@@ -60,6 +65,21 @@ def single_tracer(cohort: Cohort) -> str:
         ]
         raise PetvitError(listing("a study has one tracer, but this one has a mix", found))
     return cohort[0].tracer
+
+
+def _small(rows: list[Row], folds: int) -> list[str]:
+    classes = defaultdict(list)
+    for row in rows:
+        classes[label_key(row.cell("label"))].append(row)
+    sizes = {
+        key: len({person_of(row.cells["subject"]) for row in own}) for key, own in classes.items()
+    }
+    return [
+        f"{', '.join(row.where for row in own[:8])}: {own[0].cell('label')} has {sizes[key]} of "
+        f"the {folds} people that {folds} folds need"
+        for key, own in classes.items()
+        if key and sizes[key] < folds
+    ]
 
 
 def _without_repeats(entries: dict[str, Entry]) -> tuple[list[Entry], list[str]]:

@@ -26,7 +26,7 @@ def distribute(cells: np.ndarray, slicer: Slicer, weights: np.ndarray) -> np.nda
     """Share each cell's amount among the voxels near it by their `weights`. The sum is kept.
 
     A transformer's token sees its whole slice. So a cell with little weight under it, such as one
-    outside the head, passes its amount on to the slice.
+    outside the head, passes its amount on to the other cells, in proportion to their own.
     """
     voxels, density = torch.from_numpy(weights), torch.zeros(MNI.shape)
     for axis, amounts, tents in _planes(cells, slicer):
@@ -34,7 +34,8 @@ def distribute(cells: np.ndarray, slicer: Slicer, weights: np.ndarray) -> np.nda
         mass = _apply(voxels, [tent.T for tent in tents])
         local = amounts / (mass + 0.5 * mass.mean(within, keepdim=True) + 1e-20)
         passed_on = (amounts - local * mass).sum(within, keepdim=True)
-        density += _apply(local + passed_on / (mass.sum(within, keepdim=True) + 1e-20), tents)
+        claims = local.abs() / ((local.abs() * mass).sum(within, keepdim=True) + 1e-30)
+        density += _apply(local + passed_on * claims, tents)
     return (density * voxels).numpy()
 
 

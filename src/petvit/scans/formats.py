@@ -44,12 +44,14 @@ def locate(path: Path) -> Stored:
     if not path.is_dir():
         stored = _file(path)
         if stored.kind == "dicom":
-            return Stored("dicom", path, tuple(filter(_is_dicom, _files(path.parent, deep=False))))
+            return Stored(
+                "dicom", path, tuple(filter(is_dicom_file, _files(path.parent, deep=False)))
+            )
         return stored
     files = _files(path, deep=True)
-    if dicom := tuple(filter(_is_dicom, files)):
+    if dicom := tuple(filter(is_dicom_file, files)):
         return Stored("dicom", path, dicom)
-    images = {file.parent / stem(file): file for file in files if _SUFFIX.search(file.name)}
+    images = {file.parent / stem(file): file for file in files if is_image_name(file)}
     if len(images) == 1:
         return _file(*images.values())
     for file in files:
@@ -63,13 +65,18 @@ def stem(path: Path) -> str:
     return _SUFFIX.sub("", path.name)
 
 
+def is_image_name(path: Path) -> bool:
+    """Whether it ends as a NIfTI, Analyze or ECAT file does."""
+    return bool(_SUFFIX.search(path.name))
+
+
 def may_name_patient(path: Path) -> bool:
     """Folders and DICOM files are often named after the patient."""
-    return not _SUFFIX.search(path.name) or path.is_dir() or _is_dicom(path)
+    return not is_image_name(path) or path.is_dir() or is_dicom_file(path)
 
 
 def _file(path: Path) -> Stored:
-    if _is_dicom(path):
+    if is_dicom_file(path):
         return Stored("dicom", path, ())
     start = _start(path, 64)
     if not start:
@@ -113,7 +120,7 @@ def _files(folder: Path, deep: bool) -> list[Path]:
     return sorted(filter(Path.is_file, files))
 
 
-def _is_dicom(path: Path) -> bool:
+def is_dicom_file(path: Path) -> bool:
     """By its preamble or, in old files without one, by its first group."""
     start = _start(path, 132)
     return start[128:] == b"DICM" or (

@@ -65,10 +65,10 @@ def read_scan(
         return _scans(recording, np.arange(1), np.ones(1))[0]
 
 
-def pet_series(source: Source) -> Series | None:
+def pet_series(source: Source, tracer: str = "") -> Series | None:
     """The DICOM series that would be read, or None for another format."""
     stored = locate(source) if isinstance(source, Path) else None
-    return _series(stored, Wanted("PET")) if stored and stored.kind == "dicom" else None
+    return _series(stored, Wanted("PET", tracer)) if stored and stored.kind == "dicom" else None
 
 
 @contextmanager

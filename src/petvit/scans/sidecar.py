@@ -27,7 +27,7 @@ _SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
 
 def read_sidecar(path: Path) -> dict[str, Any]:
     """The fields that petvit uses. A nearer sidecar overrides a farther one, and any the name."""
-    entities, suffix = _parts(path.name)
+    entities, suffix = name_parts(path.name)
     fields: dict[str, Any] = {}
     if suffix in _SUFFIXES and entities:
         fields["Modality"] = _SUFFIXES[suffix]
@@ -46,16 +46,20 @@ def read_sidecar(path: Path) -> dict[str, Any]:
 
 def with_sidecar(recording: Recording, fields: dict[str, Any]) -> Recording:
     """The recording, with what the sidecar says in place of what the header does."""
-    correction = str(fields.get("AttenuationCorrection", ""))
-    uncorrected = re.match(
-        r"(no|none|nac|false|uncorrected|not (applied|corrected))\b", correction, re.I
-    )
+    known = "AttenuationCorrection" in fields
     return replace(
         recording,
         times=_times(fields, recording.shape[3]) or recording.times,
         modality=_MODALITIES.get(str(fields.get("Modality")), recording.modality),
-        attenuation_corrected=not uncorrected if correction else recording.attenuation_corrected,
+        attenuation_corrected=not is_uncorrected(fields)
+        if known
+        else recording.attenuation_corrected,
     )
+
+
+def is_uncorrected(fields: dict[str, Any]) -> bool:
+    correction = str(fields.get("AttenuationCorrection", "")).casefold()
+    return bool(re.match(r"(no|none|nac|false|uncorrected|not (applied|corrected))\b", correction))
 
 
 def _times(fields: dict[str, Any], frames: int) -> Times | None:
@@ -84,7 +88,7 @@ def _times(fields: dict[str, Any], frames: int) -> Times | None:
 
 def _inherited(path: Path) -> list[Path]:
     """Inside a BIDS dataset, the sidecars whose entities the image has too, farthest first."""
-    entities, suffix = _parts(path.name)
+    entities, suffix = name_parts(path.name)
     folders = list(path.parents)[:4]
     roots = [at for at, f in enumerate(folders) if (f / "dataset_description.json").is_file()]
     if "sub" not in entities or not roots:
@@ -93,11 +97,11 @@ def _inherited(path: Path) -> list[Path]:
         file
         for folder in folders[roots[0] :: -1]
         for file in sorted(folder.glob("*.json"), key=lambda file: file.name.count("_"))
-        if (parts := _parts(file.name))[1] == suffix and parts[0].items() <= entities.items()
+        if (parts := name_parts(file.name))[1] == suffix and parts[0].items() <= entities.items()
     ]
 
 
-def _parts(name: str) -> tuple[dict[str, str], str]:
+def name_parts(name: str) -> tuple[dict[str, str], str]:
     """A BIDS name's entities and suffix."""
     base = name.partition(".")[0]
     return dict(re.findall(r"(?:^|_)([a-z]+)-([A-Za-z0-9+]+)", base)), base.rpartition("_")[2]

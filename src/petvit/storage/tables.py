@@ -11,8 +11,13 @@ from typing import Any
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from petvit.errors import PetvitError
+from petvit.errors import MissingColumnError, PetvitError
 from petvit.storage.files import write_text
+
+Required = Sequence[str | tuple[str, ...]]
+"""Columns; a tuple is any one of its names."""
+
+Records = tuple[list[str], dict[int, dict[str, str]]]
 
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]")
@@ -20,26 +25,38 @@ _HEADER_WITHIN = 50  # rows
 _END = "\uffff"  # put after the last line; it lands in a cell if a quote is left open
 
 
-def read_table(source: str | Path | pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
-    """Every cell as trimmed text, under lower-case headers, indexed by its row in the file.
+def read_table(source: str | Path | pd.DataFrame, required: Required) -> pd.DataFrame:
+    """`read_records` as a DataFrame, indexed by the rows in the file. Missing cells are empty."""
+    headers, rows = read_records(source, required)
+    return pd.DataFrame(list(rows.values()), list(rows), headers, dtype=object).fillna("")
+
+
+def read_records(source: str | Path | pd.DataFrame, required: Required) -> Records:
+    """The lower-case headers, and by row number each row's cells as trimmed text.
 
     The header is the first row that names all the `required` columns, with whichever separator
-    makes it do so. Empty rows are dropped, and missing cells are empty text.
+    makes it do so. Empty rows are dropped.
     """
     if isinstance(source, pd.DataFrame):
         name, first, readings = "the table", -1, [[list(source.columns), *_cells(source)]]
     else:
         name, first, readings = str(source), 1, _readings(Path(source))
+    choices = [(names,) if isinstance(names, str) else names for names in required]
+
+    def missing(header: list[str]) -> list[str]:
+        return [", ".join(names) for names in choices if not set(names) & set(header)]
+
     closest: list[str] = []
     for rows in readings:
         for at, row in enumerate(rows[:_HEADER_WITHIN]):
             header = [header_key(cell) for cell in row]
-            if set(required) <= set(header):
+            if not missing(header):
                 return _table(name, header, enumerate(rows[at + 1 :], start=first + at + 1))
-            closest = max(closest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
-    missing = [column for column in required if column not in closest]
+            closest = max(closest, header, key=lambda h: (-len(missing(h)), len(h)))
     found = ", ".join(filter(None, closest))[:200] or "none"
-    raise PetvitError(f"{name} has no column named {' or '.join(missing)}; its columns: {found}")
+    raise MissingColumnError(
+        f"{name} has no column named {' or '.join(missing(closest))}; its columns: {found}"
+    )
 
 
 def header_key(cell: Any) -> str:
@@ -49,8 +66,12 @@ def header_key(cell: Any) -> str:
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
     """Write TSV in which text stays text. `read_table` gives the same text back."""
+    write_text(path, table_text(table))
+
+
+def table_text(table: pd.DataFrame, separator: str = "\t") -> str:
     safe = table.map(_escape).rename(columns=_escape)
-    write_text(path, safe.to_csv(sep="\t", index=False, float_format="%.8g", lineterminator="\n"))
+    return str(safe.to_csv(sep=separator, index=False, float_format="%.8g", lineterminator="\n"))
 
 
 def _escape(cell: Any) -> Any:
@@ -83,7 +104,7 @@ def _readings(path: Path) -> list[list[list[Any]]]:
         raise PetvitError(f"cannot read the table {path}: {error}") from error
 
 
-def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) -> pd.DataFrame:
+def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) -> Records:
     named = [column for column in header if column]
     if repeated := sorted({column for column in named if named.count(column) > 1}):
         raise PetvitError(f"{name} has more than one column named {', '.join(repeated)}; keep one")
@@ -98,5 +119,5 @@ def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) 
                 "put quotes around a value that holds the separator"
             )
         if any(cells):
-            records[number] = dict(zip(header, cells, strict=False))
-    return pd.DataFrame(list(records.values()), list(records), named, dtype=object).fillna("")
+            records[number] = {h: cell for h, cell in zip(header, cells, strict=False) if h}
+    return named, records

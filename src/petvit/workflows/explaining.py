@@ -9,6 +9,7 @@ import pandas as pd
 
 from petvit.brain.grid import MNI
 from petvit.classifiers.fitting import Measurements
+from petvit.cohorts.cohort import Entry
 from petvit.cohorts.labels import severity_order
 from petvit.explanation.evidence import Explainer
 from petvit.explanation.footprints import interpolate
@@ -83,9 +84,13 @@ class GroupMaps:
     classes: tuple[str, ...]
     _sums: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
+    _by_person: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
 
-    def add(self, label: str, maps: Maps) -> None:
+    def add(self, entry: Entry, maps: Maps) -> None:
+        label = entry.label
         self._counts[label] += 1
+        regional = region_table(maps.evidence, None)["evidence"].to_numpy()
+        self._by_person.setdefault((label, entry.person), []).append(regional)
         for kind, voxels in vars(maps).items():
             if voxels is not None:
                 self._sums[label, kind] = self._sums.get((label, kind), 0) + voxels
@@ -105,7 +110,21 @@ class GroupMaps:
         )
 
     def regions(self) -> pd.DataFrame:
-        table = region_table(self.overall.evidence, self.overall.attention)
+        """`evidence` is the low end of the 95% interval of the classes' `difference` in it.
+
+        Otherwise a region that varies much would come first or last by chance.
+        """
+        table, order = (
+            region_table(self.overall.evidence, self.overall.attention),
+            severity_order(self.classes),
+        )
+        people = [
+            [np.mean(rows, axis=0) for (label, _), rows in self._by_person.items() if label == name]
+            for name in (self.classes[order[0]], self.classes[order[-1]])
+        ]
+        variance = sum(np.var(own, axis=0) / max(len(own) - 1, 1) for own in people)
+        table["difference"] = table["evidence"]
+        table["evidence"] -= 1.96 * np.sqrt(variance)
         for label in self.classes:
             table[f"attention_{label}"] = region_table(None, self.mean(label).attention)[
                 "attention"

@@ -1,14 +1,18 @@
 """`petvit run`: the main job."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
+from petvit.discovery.conversion import Rule
+from petvit.discovery.search import Gathered, Search, gather
 from petvit.errors import PetvitError
 from petvit.evaluation.splits import UNTESTED
 from petvit.model.model import fit_model
@@ -18,6 +22,7 @@ from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.training.loop import train
 from petvit.training.team import join
+from petvit.workflows.cohort import search_of, write_cohort
 from petvit.workflows.derivatives import prefixes_of, protect_inputs, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
 from petvit.workflows.measuring import export_features
@@ -45,6 +50,14 @@ def run(
     settings: Settings = (),
     fold: int | None = None,
     features: bool = False,
+    tables: Table | Sequence[Table] = (),
+    label: str | None = None,
+    columns: Mapping[str, str] | Sequence[str] = (),
+    dates: str | None = None,
+    level: int | None = None,
+    horizon: float = 36,
+    tolerance: float = 3,
+    keep_reverters: bool = False,
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
@@ -54,6 +67,7 @@ def run(
 
     Scans that fail their checks are left out and listed. With `features`, the network's features
     are exported too. With `fold`, only that fold's network is trained, for a later call to gather.
+    A folder in place of the table is searched as by `petvit.cohort`, with the same options.
     Returns a `RunResult`, or with `fold` a `FoldResult`.
     """
     team = join(device, train)
@@ -65,7 +79,14 @@ def run(
             "--features needs a frozen network: a trained one has seen the scans, so any score "
             "made from its features would be inflated"
         )
-    study = plan_study(read_cohort(cohort, tracer, labelled=True, orientation=orientation), recipe)
+    search = search_of(
+        tables, label, tracer, columns, dates, level, Rule(horizon, tolerance, keep_reverters)
+    )
+    table, gathered = _table_of(cohort, search)
+    folds = 0 if recipe.evaluate.abnormal or recipe.evaluate.by_site else recipe.evaluate.folds
+    study = plan_study(
+        read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds), recipe
+    )
     start = Start.of(recipe, study.tracer, team)
     with workspace(
         output,
@@ -76,6 +97,13 @@ def run(
         after="preprocess",
         alone=fold is None,
     ) as space:
+        if gathered and fold is None:
+            listed = write_cohort(gathered, space.folder / "cohort.tsv")
+            space.say(str(listed))
+            study.notes.append(
+                f"{len(listed.exclusions)} scans or people of the folder and its tables are "
+                f"not in the cohort; {listed.exclusions_path.name} says why."
+            )
         if fold is None:
             return run_study(study, start, space, features)
         networks = _networks(study, start, space, 1)[1]
@@ -85,6 +113,17 @@ def run(
             )
         networks.measure(fold)
         return FoldResult(space.folder, fold)
+
+
+def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
+    if isinstance(cohort, pd.DataFrame) or not Path(cohort).expanduser().is_dir():
+        if search.tables or search.label or search.columns:
+            raise PetvitError("--table, --label and --column go with a folder, not a cohort table")
+        return cohort, None
+    gathered = gather(Path(cohort).expanduser(), search)
+    if "label" not in gathered.cohort:
+        raise PetvitError("the scans have no labels; give --table, and --label if it does not show")
+    return gathered.cohort, gathered
 
 
 def _networks(

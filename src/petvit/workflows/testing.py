@@ -64,7 +64,7 @@ def examine(networks: FoldNetworks, prefixes: list[str]) -> Examined:
             for row in np.flatnonzero(first == fold):
                 own = explain(scans[row], measured[np.array([row])], explainer, space)
                 write_maps(own, prefixes[row], study.tracer, space)
-                maps.add(scans[row].entry.label, own)
+                maps.add(scans[row].entry, own)
         advance()
 
     def own_features(fold: int) -> Measurements:

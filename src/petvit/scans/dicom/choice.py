@@ -48,6 +48,10 @@ def choose(found: list[Series], wanted: Wanted) -> Series:
     return candidates[0]
 
 
+def is_described_as_early(series: Series) -> bool:
+    return bool(_EARLY.search(series.description))
+
+
 def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series]:
     objections = {series: _objection(series, wanted) for series in candidates}
     usable = [series for series, objection in objections.items() if not objection]
@@ -77,7 +81,7 @@ def _objection(series: Series, wanted: Wanted) -> str:
     if wanted.tracer and series.tracer not in ("", "fdg", wanted.tracer):
         return f"its tracer is {series.tracer}, not {wanted.tracer}"
     if series.injection is None:
-        early = _EARLY.search(series.description) and not wanted.window
+        early = is_described_as_early(series) and not wanted.window
         return "it is described as early-phase PET" if early else ""
     try:
         times = stack(series).times

@@ -129,7 +129,7 @@ def read_series(files: Iterable[Path]) -> list[Series]:
             kinds = {*(file.get("ImageType") or ()), *(file.get("SeriesType") or ())}
             if kinds & {"LOCALIZER", "REPROJECTION", "MIP"} or file.SamplesPerPixel != 1:
                 continue
-            for plane in _planes(file):
+            for plane in planes_of(file):
                 key = file.get("SeriesInstanceUID"), file.Rows, file.Columns
                 slant = np.round(plane.steps.ravel(), 2) + 0.0
                 instance = file.get("SOPInstanceUID"), plane.corner.tobytes(), plane.rank
@@ -152,7 +152,7 @@ def _past_midnight(planes: list[Plane]) -> list[Plane]:
     ]
 
 
-def _planes(file: Dataset) -> Iterator[Plane]:
+def planes_of(file: Dataset) -> Iterator[Plane]:
     shared = file.get("SharedFunctionalGroupsSequence") or []
     for index, own in enumerate(file.get("PerFrameFunctionalGroupsSequence") or [Dataset()]):
         yield _plane(file, index, [*([own] if own else []), *shared])

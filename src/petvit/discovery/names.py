@@ -1,0 +1,46 @@
+"""Whose scan a path is, and of which day. An identifier counts only as a whole."""
+
+import re
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from datetime import date
+
+from petvit.discovery.found import key_of_person
+
+_DATE = re.compile(r"(?<![\d])((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
+_SESSION = re.compile(r"(?<![a-z0-9])(?:ses|session|visit)[-_]([a-z0-9]+)", re.IGNORECASE)
+_COUNTER = re.compile(
+    r"(?<![a-z0-9])(ses|session|visit|run|series|frame|av|f)[-_][a-z0-9]+", re.IGNORECASE
+)
+
+
+def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] | None:
+    """The person whom the outermost part of a path names, and that part's place.
+
+    A bare number must be the path's first, so that `12_1.nii` is never person 1.
+    """
+    numbered = False
+    for at, part in enumerate(parts):
+        if (whole := key_of_person(part)) in people and not (numbered and whole.isdecimal()):
+            return whole, at
+        plain = _COUNTER.sub(" / ", _DATE.sub(" / ", part))
+        words = list(re.finditer(r"[^\W_]+", plain))
+        for first, word in enumerate(words):
+            spans = (plain[word.start() : last.end()] for last in reversed(words[first:]))
+            for key in map(key_of_person, spans):
+                if key in people and not (numbered and key.isdecimal()):
+                    return key, at
+            numbered |= word[0].isdecimal() and not re.fullmatch(r"(19|20)\d\d", word[0])
+    return None
+
+
+def day_in(parts: Sequence[str]) -> date | None:
+    """The last date in a path that is written year first."""
+    for year, _, month, day in reversed(_DATE.findall("/".join(parts))):
+        with suppress(ValueError):
+            return date(int(year), int(month), int(day))
+    return None
+
+
+def session_in(parts: Sequence[str]) -> str:
+    return ["", *_SESSION.findall("/".join(parts))][-1]

@@ -1,0 +1,119 @@
+"""`petvit cohort`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pandas as pd
+
+from petvit.cohorts.rows import Table
+from petvit.discovery.conversion import Rule
+from petvit.discovery.search import Gathered, Search, gather, reason_counts
+from petvit.errors import PetvitError, listing
+from petvit.storage.files import write_text
+from petvit.storage.tables import table_text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CohortResult:
+    path: Path
+    exclusions_path: Path
+    cohort: pd.DataFrame  # with absolute paths, so that it can be given to `run` as it is
+    exclusions: pd.DataFrame
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        table = self.cohort
+        lines = [f"{len(table)} {table['tracer'][0]} scans of {table['subject'].nunique()} people."]
+        if "label" in table:
+            lines.append(
+                ", ".join(f"{name} {n}" for name, n in table["label"].value_counts().items()) + "."
+            )
+        lines += [
+            f"{table[kind].count()} have a {kind.upper()}."
+            for kind in ("t1", "ct")
+            if kind in table
+        ]
+        lines = [" ".join(lines + self.notes)]
+        if len(self.exclusions):
+            lines.append(listing("Left out", reason_counts(self.exclusions)))
+        return "\n".join([*lines, f"Cohort: {self.path}", f"Exclusions: {self.exclusions_path}"])
+
+
+def cohort(
+    folder: str | Path,
+    output: str | Path,
+    *,
+    tables: Table | Sequence[Table] = (),
+    label: str | None = None,
+    tracer: str | None = None,
+    columns: Mapping[str, str] | Sequence[str] = (),
+    dates: str | None = None,
+    level: int | None = None,
+    horizon: float = 36,
+    tolerance: float = 3,
+    keep_reverters: bool = False,
+) -> CohortResult:
+    """List the scans in an ADNI download, a BIDS dataset or any folder, labelled from `tables`.
+
+    `label` is `conversion`, `diagnosis` or a column. `columns` names the user's own, such as
+    `{"subject": "Code"}`. All that is left out is listed beside `output`, with its reason.
+    """
+    path = Path(output).expanduser().absolute()
+    search = search_of(
+        tables, label, tracer, columns, dates, level, Rule(horizon, tolerance, keep_reverters)
+    )
+    if path.suffix.casefold() not in (".tsv", ".csv") or path.is_dir():
+        raise PetvitError(f"the output is {path}; give a file that ends in .tsv or .csv")
+    if any(
+        isinstance(table, Path) and table.resolve() == path.resolve() for table in search.tables
+    ):
+        raise PetvitError(f"the output would overwrite the table {path}; give another file")
+    return write_cohort(gather(Path(folder).expanduser(), search), path)
+
+
+def search_of(
+    tables: Table | Sequence[Table],
+    label: str | None,
+    tracer: str | None,
+    columns: Mapping[str, str] | Sequence[str],
+    dates: str | None,
+    level: int | None,
+    rule: Rule,
+) -> Search:
+    listed = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else tables
+    sources = [t if isinstance(t, pd.DataFrame) else Path(t).expanduser() for t in listed]
+    if not isinstance(columns, Mapping):
+        pairs = [
+            text.partition("=") for text in ([columns] if isinstance(columns, str) else columns)
+        ]
+        if odd := [role for role, _, name in pairs if not name]:
+            raise PetvitError(f"--column is {odd[0]!r}; give ROLE=NAME, such as subject=Code")
+        columns = {role.strip().casefold(): name for role, _, name in pairs}
+    return Search(sources, label or "", tracer or "", columns, dates or "", level, rule)
+
+
+def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
+    """A different file of that name may hold someone's edits, so it is kept under another."""
+    beside, notes = path.with_name(f"{path.stem}.excluded{path.suffix}"), list(gathered.notes)
+    separator, start = "," if path.suffix.casefold() == ".csv" else "\t", path.parent.resolve()
+
+    def text_of(table: pd.DataFrame) -> str:
+        def relative(cell: object) -> object:
+            return Path(os.path.relpath(cell, start)).as_posix() if isinstance(cell, Path) else cell
+
+        return table_text(table.map(relative), separator)
+
+    text = text_of(gathered.cohort)
+    try:
+        if path.exists() and path.read_bytes() != text.encode():
+            names = (path.with_name(f"{path.stem}.old-{n}{path.suffix}") for n in count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            notes.append(f"The earlier file is now {kept.name}.")
+        write_text(path, text)
+        write_text(beside, text_of(gathered.exclusions))
+    except OSError as error:
+        raise PetvitError(f"cannot write {path}: {error}") from error
+    return CohortResult(path, beside, gathered.cohort, gathered.exclusions, notes)
