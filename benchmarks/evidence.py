@@ -87,6 +87,16 @@ def main(folder):
             flush=True,
         )
 
+    small = {"encoder.backbone": "vit_small_patch16_224.dino", "evaluate.folds": 0}
+    others = {
+        "fine-tuned": small | {"finetune.epochs": 6, "classifier.primary": "mean"},
+        "class tokens": {"encoder.pooling": "class"},
+    }
+    for (kind, settings), place in product(others.items(), ["left thalamus", "right angular"]):
+        result = petvit.run(cohort(folder, [place]), folder / "run", settings=settings, **options)
+        auc = result.scores[result.model.classifier.name]["auc"]
+        print(f"{kind}, {place}: rank {rank(result.regions, place)}, AUC {auc}", flush=True)
+
     both = ["right lingual", "left thalamus"]
     model = petvit.run(
         cohort(folder, both[:1], heads.head_names()[:14]), folder / "run", **options

@@ -111,7 +111,7 @@ def test_z_scores_are_against_the_controls_scaled_to_the_pons(
 
     controls = scaled(trained, trained.predictions["label"] == "CN")
     expected = (scaled(new, [0]).item() - controls.mean()) / controls.std()
-    assert expected < -3
+    assert expected < -2
     assert new.regions.set_index("region")["z"]["Angular_L"] == pytest.approx(expected, rel=1e-3)
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ import petvit
 from petvit.encoding import devices
 from petvit.encoding.backbone import load_backbone, load_classifier
 from petvit.encoding.views import cut, random_views, turned_views
-from petvit.training import dino, loop, supervised
+from petvit.training import dino, loop, packed, supervised
 from petvit.training.checkpoints import load_checkpoint
 from petvit.training.packed import class_tokens
 from petvit.training.team import Team
@@ -91,6 +92,25 @@ def test_the_fast_path_gives_the_plain_loss_within_bfloat16(jobs):
     plain = copy.deepcopy(objective)(*crops)["loss"].item()
     with torch.autocast("cpu", torch.bfloat16):
         assert objective(*crops)["loss"].item() == pytest.approx(plain, rel=4e-3)
+
+
+@pytest.mark.parametrize("kind", ["dino", "supervised"])
+def test_what_a_gpu_compiles_is_one_graph_with_the_same_loss(jobs, kind, monkeypatch):
+    objective = jobs[kind].objective(CPU)
+    batch, losses = objective.batch(0), []
+    whole = partial(torch.compile, backend="eager", fullgraph=True)
+    for patched in (False, True):
+        if patched:
+            monkeypatch.setattr(torch, "compile", whole)
+            for module in (packed, supervised):
+                monkeypatch.setattr(
+                    module,
+                    "compiled",
+                    lambda f, _: devices.compiled.__wrapped__(f, torch.device("cuda")),
+                )
+        torch.manual_seed(0)
+        losses.append(copy.deepcopy(objective)(*batch)["loss"])
+    torch.testing.assert_close(*losses)
 
 
 def test_drop_path_drops_whole_crops_at_its_rate(backbone):

@@ -19,7 +19,11 @@ def column_probabilities(
             standard = (values - values[train].mean()) / (values[train].std() or 1)
             inputs.append(standard.fillna(0).to_numpy()[:, None])
         else:
-            inputs.append(values.to_numpy()[:, None] == values[train].dropna().unique())
+            inputs.append(
+                np.array([values == level for level in sorted(set(values[train].dropna()))])
+                .reshape(-1, len(values))
+                .T
+            )
     design = np.hstack([np.zeros((len(table), 1)), *inputs])
     return LogisticRegression(max_iter=1000).fit(design[train], truth[train]).predict_proba(design)
 

@@ -63,7 +63,7 @@ def values_of(
     if label in cells:
         values["label"] = cells[label]
     if not adni:
-        taken = {*roles.values(), "label", "pet", "t1", "ct"}
+        taken = {*roles.values(), label, "label", "pet", "t1", "ct"}
         return {
             h: text for h, text in cells.items() if h not in taken and not may_identify(h)
         } | values

@@ -1,5 +1,9 @@
 """Where a network runs, and in which precision."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -35,6 +39,15 @@ def training_dtype(device: torch.device) -> torch.dtype:
 def autocast(device: torch.device) -> torch.autocast:
     dtype = training_dtype(device)
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+@cache
+def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """Compiled for a GPU. Where that fails, as without a C compiler, torch runs it as it is."""
+    if device.type != "cuda":
+        return function
+    fast = torch.compile(function, dynamic=False)
+    return torch._dynamo.config.patch(suppress_errors=True)(fast)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

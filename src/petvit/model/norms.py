@@ -50,7 +50,10 @@ class Norms:
                 scaled = scaled + np.stack([values, values**2])
         counts = np.bincount(truth, minlength=len(severity))
         return cls(
-            counts, images, inputs[truth == severity[0]].sum(axis=0, dtype=np.float32), scaled
+            counts,
+            images,
+            inputs[truth == severity[0]].sum(axis=0, dtype=np.float32),
+            scaled.astype(np.float32),
         )
 
     def __add__(self, other: "Norms") -> "Norms":
@@ -71,7 +74,7 @@ class Norms:
     ) -> tuple[np.ndarray, np.ndarray]:
         """A z-map, and a z-score per region."""
         count = self.counts[least]
-        mean, squares = self.scaled / count
+        mean, squares = self.scaled.astype(float) / count
         spread = np.sqrt((squares - mean**2).clip(0) * count / max(count - 1, 1))
         values = _scaled(volume, regional, reference)
         shown = (values != 0) & (spread > 1e-6)

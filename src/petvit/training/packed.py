@@ -5,14 +5,15 @@ number of kernels, whose launching is what limits a fast GPU at DINO's batch siz
 works out the class tokens alone.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch.nn import functional
+
+from petvit.encoding.devices import compiled
 
 _Shapes = tuple[tuple[int, int], ...]  # of each size of crop: how many, and the tokens of each
 
@@ -36,16 +37,10 @@ def class_tokens(network: Any, crops: Sequence[torch.Tensor], drop_path: float =
     scales = (torch.rand(depth, 2, sum(n for n, _ in shapes), device=device) < kept) / kept
     groups = zip(scales.split([n for n, _ in shapes], dim=2), shapes, strict=True)
     by_token = torch.cat([s.repeat_interleave(length, dim=2) for s, (_, length) in groups], dim=2)
-    step = _compiled() if device.type == "cuda" else _block
+    step = compiled(_block, device)
     for block, scale in zip(network.blocks[:-1], by_token, strict=False):
         tokens = step(block, tokens, shapes, scale, False)
     return network.norm(step(network.blocks[-1], tokens, shapes, scales[-1], True))
-
-
-@cache
-def _compiled() -> Callable[..., torch.Tensor]:
-    """Where nothing can be compiled, as without a C compiler, torch runs the block as it is."""
-    return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(_block, dynamic=False))
 
 
 def _block(

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from petvit.encoding.backbone import load_classifier
-from petvit.encoding.devices import to_device
+from petvit.encoding.devices import compiled, to_device
 from petvit.encoding.views import cut, turned_views
 from petvit.encoding.votes import decide, read_slices
 from petvit.training.bank import Bank, shuffled
@@ -69,7 +69,7 @@ class Supervised(Objective):
         return np.stack(drawn, axis=1).ravel()[:length]
 
     def forward(self, pictures: torch.Tensor, truth: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"loss": functional.cross_entropy(self.network(pictures).float(), truth)}
+        return {"loss": compiled(_loss, pictures.device)(self.network, pictures, truth)}
 
     def optimizer(self) -> torch.optim.Optimizer:
         if self.job.optimizer == "sgd":
@@ -115,3 +115,7 @@ class Supervised(Objective):
 
     def result(self) -> nn.Module:
         return self.best
+
+
+def _loss(network: nn.Module, pictures: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    return functional.cross_entropy(network(pictures).float(), truth)
