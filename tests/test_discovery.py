@@ -18,6 +18,7 @@ from petvit.cohorts.reading import read_cohort
 from petvit.discovery.columns import OTHER_DEMENTIA
 from petvit.discovery.conversion import Rule, course
 from petvit.discovery.names import person_in
+from petvit.scans.reading import read_scan
 from petvit.storage.dates import read_dates
 
 DAY = date(2011, 3, 14)
@@ -330,6 +331,25 @@ def test_a_hospitals_folders_and_spreadsheet(tmp_path):
     assert (second.label, second.t1.name, second.columns["bapl"]) == ("MCI-s", "10_T1.nii", "1")
     written = (tmp_path / "c.tsv").read_text() + (tmp_path / "c.excluded.tsv").read_text()
     assert "'=9" in written and "100_2020" in written and "Zzyzx" not in written
+
+
+def test_a_flat_export_of_several_patients_behind_a_link(tmp_path):
+    for number in (1, 2, 3):
+        voxels = [np.random.default_rng(0).random((8, 8, 8)) * number]
+        write_dicom(
+            tmp_path / "export",
+            voxels,
+            np.diag([9.0, 9, 9, 1]),
+            number=number,
+            PatientID=f"P{number}",
+        )
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/link").symlink_to(tmp_path / "export")
+    (tmp_path / "scans/loop").symlink_to(tmp_path / "scans")
+    table = pd.DataFrame({"patient": ["p2", "p1"], "label": ["AD", "CN"]})
+    result = petvit.cohort(tmp_path / "scans", tmp_path / "c.tsv", tables=table)
+    peaks = {e.label: round(read_scan(e.pet).voxels.max()) for e in read_cohort(result.path)}
+    assert (peaks, len(result.exclusions)) == ({"CN": 1, "AD": 2}, 1)
 
 
 def test_when_nothing_matches_it_says_what_it_found_and_looked_for(tmp_path):

@@ -7,6 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from petvit.discovery.found import T1_NAME, Found
+from petvit.scans.formats import walk
 from petvit.scans.tracers import tracer_in
 
 LAYOUT = "ADNI's <PTID>/<description>/<date>/<image> folders"
@@ -23,8 +24,7 @@ _LEVELS = {
 def find_adni(folder: Path) -> list[Found]:
     """No file is opened."""
     scans = []
-    for parent, folders, files in os.walk(folder):
-        folders.sort()
+    for parent, folders, files in walk(folder):
         if match := _LEAF.search(parent.replace(os.sep, "/")):
             folders.clear()
             subject, description, day = match.groups()

@@ -11,7 +11,7 @@ from petvit.discovery.found import T1_NAME, Found, key_of_person
 from petvit.discovery.names import day_in, person_in, session_in
 from petvit.errors import ScanError
 from petvit.scans.dicom.glance import Glance, glance
-from petvit.scans.formats import is_image_name, stem
+from petvit.scans.formats import is_image_name, stem, walk
 from petvit.scans.identity import recorded_tracer
 from petvit.scans.reading import pet_series, readable
 from petvit.scans.tracers import tracer_in
@@ -29,17 +29,17 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
     """`subjects` has each person's identifier as the tables spell it. Without any, names serve."""
     scans = []
     visits: dict[tuple[str, date | None], dict[Path, list[Glance]]] = defaultdict(dict)
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(
-            f for f in folders if f[0] != "." and not Path(parent, f, ".petvit").exists()
-        )
-        files = [Path(parent, name) for name in sorted(names) if name[0] != "."]
+    for parent, _, names in walk(folder):
+        files = [Path(parent, name) for name in names]
         images = {stem(file): file for file in files if is_image_name(file)}
         scans += [_image(file, folder, subjects) for file in images.values()]
         if seen := glance([file for file in files if not is_image_name(file)]):
             match = person_in(Path(parent).relative_to(folder).parts, subjects)
-            person = match[0] if match else key_of_person(seen[0].patient)
-            visits[person, seen[0].day][Path(parent)] = seen
+            keys = [(match[0] if match else key_of_person(s.patient), s.day) for s in seen]
+            for visit, own in zip(keys, seen, strict=True):
+                # Where visits share a folder, a file stands for its series.
+                path = own.file if len(set(keys)) > 1 else Path(parent)
+                visits[visit].setdefault(path, []).append(own)
     numbers = {
         person: f"person-{n}" for n, person in enumerate(dict.fromkeys(p for p, _ in visits), 1)
     }
@@ -63,26 +63,28 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
 def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> Found:
     parts = [*path.relative_to(folder).parts[:-1], stem(path)]
     match = person_in(parts, subjects)
-    subject = subjects[match[0]] if match else "" if subjects else stem(path)
-    text = "/".join(parts[match[1] if match else -1 :])
-    scan = Found(path, subject, session=session_in(parts), day=day_in(parts))
-    words = set(re.findall(r"[a-z0-9]+", text.casefold()))
-    recorded = recorded_tracer(path)
-    scan.tracer = tracer_in(recorded) or recorded or tracer_in("/".join(parts))
-    is_pet = bool(
-        {"pet"} & set(re.findall(r"[a-z]+", parts[-1].casefold())) or tracer_in(parts[-1])
+    subject = subjects[match[0]] if match else "" if subjects else "/".join(parts)
+    own = parts[match[1] if match else -1 :]
+    kind = next(filter(None, map(_kind, reversed(own))), "pet")
+    scan, recorded = (
+        Found(path, subject, kind, session_in(parts), day_in(parts)),
+        recorded_tracer(path),
     )
-    if not is_pet and (T1_NAME.search(text) or "ct" in words):
-        scan.kind = "t1" if T1_NAME.search(text) and "ct" not in words else "ct"
-        if (
-            scan.kind == "ct"
-            and "pet" in words
-            and "ct" not in re.findall(r"[a-z]+", parts[-1].casefold())
-        ):
-            scan.kind = "pet"  # in a folder named PET-CT
+    scan.tracer = tracer_in(recorded) or recorded or tracer_in("/".join(parts))
+    words = re.findall(r"[a-z0-9]+", "/".join(own).casefold())
     problems = [problem for word, problem in _WORDS.items() if word in words]
     scan.problem = [*problems, "" if subject else _UNNAMED][0]
     return scan
+
+
+def _kind(name: str) -> str:
+    """What a file's or folder's name says that it holds; may be empty."""
+    words = re.findall(r"[a-z]+", name.casefold())
+    if "pet" in words:
+        return "pet"
+    return (
+        "t1" if T1_NAME.search(name) else "ct" if "ct" in words else "pet" * bool(tracer_in(name))
+    )
 
 
 def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Found:

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -109,15 +111,29 @@ def _refuse_other(path: Path, start: bytes, subject: str) -> None:
             raise ScanError(f"{subject} {advice}")
 
 
+def walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """`os.walk` in order, through links but into no folder twice.
+
+    It leaves out hidden files, and what petvit itself has written.
+    """
+    visited = set[str]()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited or (".petvit" in names and visited):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        yield parent, folders, sorted(name for name in names if name[0] != ".")
+
+
 def _files(folder: Path, deep: bool) -> list[Path]:
-    """Without hidden files, and without what petvit itself has written there."""
     files: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [f for f in folders if deep and not Path(parent, f, ".petvit").exists()]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    for parent, _, names in islice(walk(folder), None if deep else 1):
+        files += [Path(parent, name) for name in names]
         if len(files) > MAX_FILES:
             raise ScanError(f"the folder is past the limit of {MAX_FILES:,} files; give one scan's")
-    return sorted(filter(Path.is_file, files))
+    return list(filter(Path.is_file, files))
 
 
 def is_dicom_file(path: Path) -> bool:

@@ -23,8 +23,9 @@ from petvit.storage.folders import claim
 from petvit.storage.tables import header_key, read_table, write_table
 from petvit.training.loop import train
 from petvit.training.team import join
-from petvit.workflows.results import CompareResult, estimate_table
+from petvit.workflows.results import CompareResult
 from petvit.workflows.run import run
+from petvit.workflows.summaries import estimate_table
 
 _KEYS = ["run", "classifier"]
 _MOST = len(ascii_uppercase)

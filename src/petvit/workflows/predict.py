@@ -20,8 +20,9 @@ from petvit.storage.tables import write_table
 from petvit.workflows.applying import extractor_of, matched, prepare_for
 from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.measuring import measure
-from petvit.workflows.results import PredictResult, notes_on, prediction_table, write_metrics
+from petvit.workflows.results import PredictResult
 from petvit.workflows.scan_reports import report_scans
+from petvit.workflows.summaries import notes_on, prediction_table, write_metrics
 from petvit.workflows.workspace import workspace
 
 

@@ -12,7 +12,8 @@ from petvit.storage.files import write_text
 from petvit.workflows.derivatives import protect_inputs, write_derivatives
 from petvit.workflows.measuring import export_features, extractor_for, measure
 from petvit.workflows.preparation import cache_keys, prepare
-from petvit.workflows.results import PreprocessResult, notes_on
+from petvit.workflows.results import PreprocessResult
+from petvit.workflows.summaries import notes_on
 from petvit.workflows.workspace import workspace
 
 

@@ -20,7 +20,8 @@ from petvit.training.team import join
 from petvit.workflows.derivatives import protect_inputs, write_derivatives
 from petvit.workflows.networks import Trainers, starting_weights
 from petvit.workflows.preparation import cache_keys, prepare
-from petvit.workflows.results import PretrainResult, notes_on, training_notes, write_history
+from petvit.workflows.results import PretrainResult
+from petvit.workflows.summaries import notes_on, training_notes, write_history
 from petvit.workflows.workspace import workspace
 
 

@@ -18,8 +18,8 @@ from petvit.workflows.explaining import GroupMaps
 from petvit.workflows.folding import FoldNetworks
 from petvit.workflows.measuring import slicer_for
 from petvit.workflows.preparation import Prepared
-from petvit.workflows.results import (
-    RunResult,
+from petvit.workflows.results import RunResult
+from petvit.workflows.summaries import (
     estimate_table,
     prediction_table,
     write_history,

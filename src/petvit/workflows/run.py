@@ -28,13 +28,9 @@ from petvit.workflows.folding import FoldNetworks, Start
 from petvit.workflows.measuring import export_features
 from petvit.workflows.preparation import Prepared, prepare
 from petvit.workflows.publishing import answer_tables, publish
-from petvit.workflows.results import (
-    FoldResult,
-    RunResult,
-    notes_on,
-    training_notes,
-)
+from petvit.workflows.results import FoldResult, RunResult
 from petvit.workflows.study import Study, divide, plan_study
+from petvit.workflows.summaries import notes_on, training_notes
 from petvit.workflows.testing import examine
 from petvit.workflows.workspace import Workspace, workspace
 

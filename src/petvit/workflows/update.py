@@ -17,7 +17,8 @@ from petvit.workflows.applying import extractor_of, matched, prepare_for
 from petvit.workflows.derivatives import write_derivatives
 from petvit.workflows.explaining import norms_of
 from petvit.workflows.measuring import measure
-from petvit.workflows.results import UpdateResult, notes_on
+from petvit.workflows.results import UpdateResult
+from petvit.workflows.summaries import notes_on
 from petvit.workflows.workspace import workspace
 
 

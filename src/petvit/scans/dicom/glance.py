@@ -19,6 +19,7 @@ from petvit.scans.tracers import PROTOCOLS
 class Glance:
     """One series. `patient` and `day` are for matching it to a table, and must not be written."""
 
+    file: Path
     uid: str
     patient: str
     day: date | None
@@ -51,6 +52,7 @@ def _read(path: Path) -> Glance | None:
                 < 60 * PROTOCOLS.get(series.tracer, PROTOCOLS["fdg"]).earliest
             )
         return Glance(
+            path,
             str(file.get("SeriesInstanceUID")),
             str(file.get("PatientID", "")),
             day and date(day.year, day.month, day.day),
