@@ -43,10 +43,7 @@ def main(folder, parts):
         attempt(folder, "slice-vote", table[:48], "slice-vote", VOTE)
     if "rare" in parts:
         rare = table[(table["label"] == "CN") | (table.index < 12)]  # 42 and 6
-        for balance in (True, False):
-            attempt(
-                folder, f"rare-{balance}", rare, "slice-vote", VOTE | {"finetune.balance": balance}
-            )
+        attempt(folder, "rare", rare, "slice-vote", VOTE)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ def disagreement(figures: dict[str, float]) -> str | None:
                 f"the {name.upper()} and the PET disagree by {gap:.0f} mm about where the brain's "
                 "parts lie; check that both show the same person"
             )
-    if figures.get("t1_match", 1) < 0.08:
+    # Folds barely show in a strongly positive amyloid scan, so the warps must differ as well.
+    if figures.get("t1_match", 1) < 0.08 and figures["t1_gap_mm"] > 3.3:
         return "the T1's folds do not show in the PET; check that both show the same person"
     return None
 
