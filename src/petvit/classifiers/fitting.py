@@ -92,6 +92,10 @@ class Voter:
         return self.rule.predict(scans.features), self.rule.predict_proba(scans.features)
 
 
+def in_a_sentence(name: str) -> str:
+    return NAMES[name] if NAMES[name].isupper() else NAMES[name].lower()
+
+
 def votes_needed(name: str, settings: recipe.Classifier) -> int | None:
     return settings.votes if name == "vote" else None
 

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from petvit.classifiers.fitting import NAMES
+from petvit.classifiers.fitting import in_a_sentence
 from petvit.evaluation.scores import RESAMPLES
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Recipe
@@ -118,8 +118,8 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
         "The baseline was a logistic regression on the means of the AAL2 regions (Rolls 2015).",
         f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
         f"training, scaling and tuning used training people only.",
-        f"The {NAMES[recipe.classifier.primary]} was the primary classifier. 95% intervals come "
-        f"from {RESAMPLES:,} resamples of people.",
+        f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
+        f"95% intervals come from {RESAMPLES:,} resamples of people.",
         "Evidence maps attribute each held-out scan's log odds to its differences from the least "
         "affected training class, along the path between them (Sundararajan 2017).",
     ]

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from petvit.classifiers.fitting import NAMES
+from petvit.classifiers.fitting import NAMES, in_a_sentence
 from petvit.cohorts.labels import severity_order
 from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import RESAMPLES
@@ -54,6 +54,7 @@ def _environment() -> jinja2.Environment:
     script = (Path(__file__).parent / "templates" / "slices.js").read_text()
     environment.globals.update(
         NAMES=NAMES,
+        in_a_sentence=in_a_sentence,
         METRICS=METRICS,
         RESAMPLES=RESAMPLES,
         confusion_figure=confusion_figure,

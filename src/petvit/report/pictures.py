@@ -24,7 +24,9 @@ def fit_picture(pet: np.ndarray, anatomy: np.ndarray | None = None) -> bytes:
         draw.text((left + 4, 2), "L", fill="white", font_size=13)
         draw.text((left + width - 13, 2), "R", fill="white", font_size=13)
     content = io.BytesIO()
-    picture.save(content, "WEBP", quality=75, method=1)
+    # Two rows are compressed harder, so that the report of 500 scans stays under 20 MB.
+    quality, effort = (75, 1) if anatomy is None else (50, 4)
+    picture.save(content, "WEBP", quality=quality, method=effort)
     return content.getvalue()
 
 
