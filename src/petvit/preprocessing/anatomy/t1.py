@@ -14,12 +14,12 @@ from petvit.scans.sides import check_stated
 
 
 def t1_anatomy(t1: Scan) -> Anatomy:
-    t1 = Scan(np.nan_to_num(t1.voxels), t1.affine, t1.stated)
-    even = _evened(reduce(t1, 2.1))
+    rough = reduce(Scan(np.nan_to_num(t1.voxels), t1.affine), 2.1)
+    even = _evened(rough)
     affine = fit_affine(even, dark_skull=True).matrix
     check_stated(t1.stated, affine)
     warp = refine_warp(even, fit_warp(even, affine, "anatomy"))
-    head = crop(reduce(t1, 1.7), warp.in_brain(), 24)
+    head = crop(rough, warp.in_brain(), 24)
     fractions = [reduce(Scan(part, head.affine), 2.6) for part in segment(head, warp)]
     picture = Scan(even.voxels / 1.25, even.affine)
     return Anatomy(picture, warp, np.stack([part.voxels for part in fractions]), fractions[0].grid)
