@@ -34,7 +34,7 @@ def names(data):
 @pytest.mark.parametrize(("route", "dice"), [("t1", 0.79), ("ct", 0.72)])
 def test_dice_alignment_and_suvr(names, route, dice):
     rng, scores, changes = np.random.default_rng(0), [], []
-    for name, load in zip(names[:3], (0, 0.7, 1.4), strict=True):
+    for name, load in zip(names, np.linspace(0, 1.4, len(names)), strict=True):
         scan, labels, affine = heads.scan_head(name, rng, "fbb", load)
         image, move = anatomy.elsewhere(anatomy.image_of(name, route, rng), rng)
         own_affine = move @ heads.real_head(name)[0].grid.affine

@@ -117,8 +117,8 @@ def test_slice_components_match_scikit_learn():
 
 
 def test_a_classifier_of_slices_averages_their_scores():
-    rng, truth = np.random.default_rng(0), np.arange(80) % 2
-    features = rng.normal(size=(80, 20, 6)) + 0.6 * truth[:, None, None] * np.eye(6)[0]
+    rng, truth = np.random.default_rng(0), np.arange(250) % 2
+    features = rng.normal(size=(250, 20, 6)) + 0.6 * truth[:, None, None] * np.eye(6)[0]
     settings = SETTINGS.model_copy(update={"unit": "slice", "nodes": 50})
     scans = Measurements(features, features[:, 0])
     for fitted in fit_classifiers(

@@ -108,7 +108,7 @@ def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
     assert list(result.predictions["subject"]) == list(training["subject"][3:])
     for text in (str(result), result.report.read_text()):
         assert "the file is a web page" in text
-        assert "the scan is a folder" in text
+        assert "the folder holds" in text
 
     before = (result.folder / "predictions.tsv").read_text()
     with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 3"):
@@ -144,7 +144,8 @@ def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
     table = training.assign(subject=subjects, label=(labels * 6)[:16])
     result = petvit.run(table, tmp_path / "out", positive=labels[2], **small)
     page = Page(result.report)
-    assert not page.tags & {"script", "i"}
+    assert "i" not in page.tags
+    assert result.report.read_text().count("<script") == 1  # the sliders
     assert all(text in page.text for text in [*labels, *subjects, "Simulated data"])
     assert len(page.sources) == 16 + 3
     assert all(source.startswith("data:") for source in page.sources)

@@ -32,10 +32,13 @@ def distribute(cells: np.ndarray, slicer: Slicer, weights: np.ndarray) -> np.nda
     for axis, amounts, tents in _planes(cells, slicer):
         within = [other for other in range(3) if other != axis]
         mass = _apply(voxels, [tent.T for tent in tents])
-        local = amounts / (mass + 0.5 * mass.mean(within, keepdim=True) + 1e-20)
+        room = mass + 0.5 * mass.mean(within, keepdim=True)
+        local = torch.where(room > 0, amounts / room, 0)  # a slice may miss the brain
         passed_on = (amounts - local * mass).sum(within, keepdim=True)
-        claims = local.abs() / ((local.abs() * mass).sum(within, keepdim=True) + 1e-30)
-        density += _apply(local + passed_on * claims, tents)
+        claimed = (local.abs() * mass).sum(within, keepdim=True)
+        density += _apply(
+            local + local.abs() * torch.where(claimed > 1e-20, passed_on / claimed, 0), tents
+        )
     return (density * voxels).numpy()
 
 
