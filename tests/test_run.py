@@ -102,13 +102,14 @@ def test_unusable_cohorts_are_refused_before_any_work(
 
 def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
     (tmp_path / "bad.nii.gz").write_text("<html>")
-    training.loc[:2, "pet"] = [str(tmp_path / "bad.nii.gz")] * 2 + [str(tmp_path)]
+    (tmp_path / "empty").mkdir()
+    training.loc[:2, "pet"] = [str(tmp_path / "bad.nii.gz")] * 2 + [str(tmp_path / "empty")]
     result = petvit.run(training, tmp_path / "out", **small)
     assert list(result.failed["subject"]) == ["sub-001", "sub-002", "sub-003"]
     assert list(result.predictions["subject"]) == list(training["subject"][3:])
     for text in (str(result), result.report.read_text()):
         assert "the file is a web page" in text
-        assert "the folder holds" in text
+        assert "the folder holds no DICOM" in text
 
     before = (result.folder / "predictions.tsv").read_text()
     with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 3"):
@@ -147,7 +148,7 @@ def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
     assert "i" not in page.tags
     assert result.report.read_text().count("<script") == 1  # the sliders
     assert all(text in page.text for text in [*labels, *subjects, "Simulated data"])
-    assert len(page.sources) == 16 + 3
+    assert len(page.sources) == 16 + 6 + 6  # fits, plots, and planes of two maps
     assert all(source.startswith("data:") for source in page.sources)
     written = read_table(result.folder / "predictions.tsv", ["subject"])
     assert (list(written["subject"]), set(written["positive_class"])) == (subjects, {labels[2]})
