@@ -112,7 +112,7 @@ def test_failed_scans_are_left_out_and_listed(training, small, tmp_path):
         assert "the folder holds no DICOM" in text
 
     before = (result.folder / "predictions.tsv").read_text()
-    with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*damaged.*CN has 3"):
+    with pytest.raises(petvit.PetvitError, match=r"(?s)sub-001.*web page.*CN has 3"):
         petvit.run(training[:10], tmp_path / "out", **small)
     assert (result.folder / "predictions.tsv").read_text() == before
 
