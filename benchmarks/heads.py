@@ -16,7 +16,8 @@ from petvit.scans.scan import Scan
 from petvit.simulation.heads import Head, Tissue
 from petvit.simulation.scanner import acquire
 from petvit.simulation.uptake import paint
-from petvit.storage.files import nifti_gz, write_bytes
+from petvit.storage.files import write_bytes
+from petvit.storage.images import nifti_gz
 from petvit.storage.tables import write_table
 
 DATA = Path(os.environ.get("PETVIT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -69,5 +69,5 @@ def test_exit_status_2_and_a_traceback_only_with_debug(tmp_path):
     arguments = "run", tmp_path / "gone.tsv", "-o", tmp_path / "out"
     done = invoke(*arguments)
     assert done.exit_code == 2
-    assert done.stderr.startswith("Error: cannot read the table")
+    assert done.stderr.startswith("Error: there is no such file or folder")
     assert isinstance(invoke(*arguments, "--debug").exception, petvit.PetvitError)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from petvit.workflows.run import run as run
     from petvit.workflows.simulate import simulate as simulate
     from petvit.workflows.update import update as update
+    from petvit.workflows.weights import weights as weights
 
 _COMMANDS = (
     "cohort",
@@ -33,6 +34,7 @@ _COMMANDS = (
     "run",
     "simulate",
     "update",
+    "weights",
 )
 _HOMES = {
     "ELMClassifier": "classifiers.elm",

@@ -1,6 +1,7 @@
 """The `petvit` command. Each subcommand calls the Python function of the same name."""
 
 import re
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,11 +42,14 @@ Settings = Annotated[
     Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
 ]
 Features = Annotated[bool, Option("--features", help="Also write features.npz.")]
-People = Annotated[int, Option(help="How many people; half have AD.")]
+People = Annotated[int, Option(min=1, help="How many people; half have AD.")]
 Jobs = Annotated[int | None, Option(min=1, help="Cores to use.  [default: all]")]
 Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:N.")]
 Cache = Annotated[
     Path | None, Option(metavar="DIR", help="Where work is kept.  [default: in the output]")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask cluster for preprocessing and features.")
 ]
 Tables = Annotated[
     list[Path] | None,
@@ -97,6 +101,7 @@ def demo(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """Simulate a small cohort, then run it."""
@@ -118,7 +123,8 @@ def run(
     recipe: Recipe = "default",
     settings: Settings = None,
     fold: Annotated[
-        int | None, Option(metavar="K", help="Train only this fold, for a later call to gather.")
+        int | None,
+        Option(min=0, metavar="K", help="Train only this fold, for a later call to gather."),
     ] = None,
     features: Features = False,
     tables: Tables = None,
@@ -132,6 +138,7 @@ def run(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """From scans to cross-validation, a model and a report."""
@@ -151,6 +158,7 @@ def predict(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """Probabilities for new scans; with labels, an external test."""
@@ -172,6 +180,7 @@ def preprocess(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """MNI images, regional values and quality checks only."""
@@ -209,6 +218,7 @@ def pretrain(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """DINO on unlabelled scans; gives a reusable backbone."""
@@ -226,6 +236,7 @@ def update(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """Add labelled scans to an ELM model, without retraining."""
@@ -248,6 +259,7 @@ def compare(
     jobs: Jobs = None,
     device: Device = "auto",
     cache: Cache = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """Runs side by side on the same people, with paired intervals."""
@@ -259,12 +271,12 @@ def simulate(
     output: Output,
     tracer: Tracer = "fdg",
     people: People = 40,
-    sessions: Annotated[int, Option(help="Scans of each person.")] = 1,
+    sessions: Annotated[int, Option(min=1, help="Scans of each person.")] = 1,
     effect: Annotated[
         float | None,
         Option(help="The share of uptake lost (FDG, 0.11) or gained (amyloid, 0.6) in AD."),
     ] = None,
-    seed: Annotated[int, Option(help="Another seed gives other people.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other people.")] = 0,
     jobs: Jobs = None,
     debug: Debug = False,
 ) -> None:
@@ -272,19 +284,45 @@ def simulate(
     _call("simulate", **locals())
 
 
+@app.command()
+def weights(
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Also copy them to this folder.")
+    ] = None,
+    recipe: Recipe = "default",
+    settings: Settings = None,
+    debug: Debug = False,
+) -> None:
+    """Download a recipe's weights, for nodes without internet."""
+    _call("weights", **locals())
+
+
 def _call(command: str, debug: bool, **arguments: Any) -> Any:
     """Run a command and print its summary, or its error without a traceback."""
+    given, stop = {k: v for k, v in arguments.items() if v is not None}, signal.SIGINT
+
+    def terminated(*_: object) -> None:
+        nonlocal stop
+        stop = signal.SIGTERM
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, terminated)  # as a cluster stops a job
     try:
-        result = getattr(petvit, command)(**{k: v for k, v in arguments.items() if v is not None})
+        from petvit.workflows.usage import check_usage
+
+        check_usage(command, given)
+        result = getattr(petvit, command)(**given)
     except KeyboardInterrupt:
         _say("Stopped. Finished work is kept: repeat the command to carry on.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(128 + stop) from None
     except Exception as error:
         if debug:
             raise
         unforeseen = f"{type(error).__name__}: {error} (--debug shows where)"
         _say(f"Error: {error if isinstance(error, PetvitError) else unforeseen}", err=True)
         raise typer.Exit(2) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
     _say(str(result))
     return result
 

@@ -253,6 +253,11 @@ def parse_settings(settings: Settings) -> dict[str, Any]:
     return values
 
 
+def check_settings(settings: Settings) -> None:
+    """Raise for a setting that no recipe could take."""
+    _checked(_flat(recipe_from({}).model_dump()), parse_settings(settings), together=False)
+
+
 def _flat(sections: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, content in sections.items():
@@ -261,7 +266,7 @@ def _flat(sections: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _checked(base: dict[str, Any], changes: dict[str, Any]) -> Recipe:
+def _checked(base: dict[str, Any], changes: dict[str, Any], together: bool = True) -> Recipe:
     problems = [
         f"{key} is not a setting; the nearest is {get_close_matches(key, base, 1, 0)[0]}"
         for key in changes
@@ -273,7 +278,7 @@ def _checked(base: dict[str, Any], changes: dict[str, Any]) -> Recipe:
         sections.setdefault(section, {})[name] = values[key]
     try:
         recipe = Recipe.model_validate(sections)
-        problems += recipe.conflicts()
+        problems += recipe.conflicts() * together
     except ValidationError as error:
         for item in error.errors():
             key = ".".join(map(str, item["loc"][:2]))

@@ -126,9 +126,14 @@ def _solve(hidden: np.ndarray, targets: np.ndarray, ridge: float) -> np.ndarray:
 
 def _choose_ridge(hidden: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> float:
     """Leave one group out, in closed form: no refitting is needed for any group or penalty."""
-    basis, singular, _ = np.linalg.svd(hidden, full_matrices=False)
+    if len(hidden) < hidden.shape[1]:
+        squares, basis = np.linalg.eigh(hidden @ hidden.T)
+    else:
+        squares, axes = np.linalg.eigh(hidden.T @ hidden)
+        squares = np.maximum(squares, 1e-12 * squares[-1])
+        basis = hidden @ (axes / np.sqrt(squares))
     ridges = (hidden**2).sum() / len(hidden) * np.logspace(-3, 1.5, 10)
-    shrinkage = singular**2 / (singular**2 + ridges[:, None])  # (ridges, rank)
+    shrinkage = squares / (squares + ridges[:, None])  # (ridges, rank)
     residuals = targets - basis @ (shrinkage[:, :, None] * (basis.T @ targets))
     errors = np.zeros(len(ridges))
     for group in np.unique(groups):

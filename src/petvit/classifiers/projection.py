@@ -1,14 +1,19 @@
 """The scaling that a classifier's inputs get, learnt from training scans only.
 
-Each kind gives the `Projection` for all its scans, and the `split` that learns from only some of
-them. Scans that shaped a projection lie differently in it than new ones, so inner folds that
-shared one would calibrate for the wrong kind of scan.
+Each kind gives the `projection` for its scans, their `scores` on it, and the `split` that learns
+from only some. Scans that shaped a projection lie differently in it than new ones, so inner
+folds that shared one would calibrate for the wrong kind of scan.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from scipy import linalg
+
+MOST_EXACT = 1500  # training scans
+_SPARE = 32  # directions that the range finder takes beyond those wanted
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Standardisation:
     def __init__(self, inputs: np.ndarray) -> None:
         spread = inputs.std(axis=0)
         self.projection = Projection(inputs.mean(axis=0), np.diag(1 / np.where(spread, spread, 1)))
-        self._inputs = inputs
+        self._inputs, self.scores = inputs, self.projection(inputs)
 
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, scaled as the rows in the mask `train` teach."""
@@ -47,7 +52,7 @@ class SliceComponents:
             len(slices) / max(values[-count:].sum(), 1e-12)
         )
         self.projection = Projection(mean, axes.astype(np.float32))
-        self._inputs, self._most = inputs, most
+        self._inputs, self._most, self.scores = inputs, most, self.projection(inputs)
 
     def split(self, train: np.ndarray) -> np.ndarray:
         return SliceComponents(self._inputs[train], self._most).projection(self._inputs)
@@ -57,45 +62,84 @@ class PrincipalComponents:
     """The leading components of inputs (scans, tokens, channels), with a total variance of one.
 
     Given the scans' classes, each token is first weighted by how well it separates them. There are
-    far more features than scans, so the components come from the scans' Gram matrix.
+    far more features than scans, so the components come from the scans' Gram matrix. That grows
+    with the square of their number, so past `MOST_EXACT` they come from a randomised range finder.
     """
 
     def __init__(self, inputs: np.ndarray, most: int, truth: np.ndarray | None = None) -> None:
-        self._inputs = inputs.astype(np.float32).reshape(len(inputs), -1, inputs.shape[-1])
-        self._most, self._truth = most, truth
-        mean, weights, scaled = self._scale(np.ones(len(inputs), bool))
-        axes = scaled.T @ self._loadings(scaled @ scaled.T)
-        self.projection = Projection(mean.ravel(), axes * weights.repeat(mean.shape[1])[:, None])
+        widened = torch.from_numpy(inputs).to(torch.float32, copy=True)  # ten times NumPy's speed
+        self._inputs = widened.numpy().reshape(len(inputs), -1, inputs.shape[-1])
+        self._flat, self._most, self._truth = self._inputs.reshape(len(inputs), -1), most, truth
+        centre = self._flat.mean(axis=0)
+        self._flat -= centre
+        self._squares = np.einsum("stc,stc->st", self._inputs, self._inputs)
+        axes, self.scores = self._components(np.ones(len(inputs), bool), with_axes=True)
+        self.projection = Projection(centre, axes)
 
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, on the components of the rows in the mask `train`."""
-        _, _, scaled = self._scale(train)
-        products = (scaled @ scaled.T)[:, train]
-        return (products @ self._loadings(products[train])).astype(np.float64)[:, None]
+        return self._components(train, with_axes=False)[1]
 
-    def _scale(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The training rows' mean and token weights, and all scans centred and weighted by them."""
-        share = train.astype(np.float32)
-        mean = np.tensordot(share / share.sum(), self._inputs, 1)
-        centred, weights = self._inputs - mean, np.ones(len(mean), np.float32)
+    def _components(self, train: np.ndarray, with_axes: bool) -> tuple[Any, np.ndarray]:
+        """Their axes, and all scans on them."""
+        mean, weights = self._scaling(train)
+        if train.sum() > max(MOST_EXACT, 2 * self._most):
+            basis = self._leading_space(train, mean, weights)
+            products = self._flat @ basis - mean @ basis
+            values, vectors = linalg.eigh(products[train].T.astype(float) @ products[train])
+            spread = np.sqrt(values[-self._most :].sum() / train.sum())
+            loadings = (_signed(vectors)[:, ::-1][:, : self._most] / spread).astype(np.float32)
+            axes = basis @ loadings if with_axes else None
+        else:
+            scaled = self._flat - mean
+            scaled *= weights
+            products = (scaled @ scaled.T)[:, train]
+            loadings = self._loadings(products[train])
+            axes = scaled.T @ loadings * weights[:, None] if with_axes else None
+        return axes, (products @ loadings).astype(np.float64)[:, None]
+
+    def _scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Per feature, the training rows' mean and its token's weight."""
+        truth = np.zeros(len(train)) if self._truth is None else self._truth
+        members = (np.equal.outer(np.unique(truth[train]), truth) & train).astype(np.float32)
+        sizes = members.sum(axis=1)
+        means = np.tensordot(members / sizes[:, None], self._inputs, 1)
+        mean = np.tensordot(sizes / sizes.sum(), means, 1)
+        weights = np.ones(len(mean), np.float32)
         if self._truth is not None:
-            members = np.equal.outer(np.unique(self._truth[train]), self._truth) * share
-            sums = np.tensordot(members / np.sqrt(members.sum(axis=1, keepdims=True)), centred, 1)
-            total = share @ np.einsum("stc,stc->st", centred, centred)
-            weights = np.sqrt((sums**2).sum(axis=(0, 2)) / (total + 1e-12))  # the correlation ratio
-            centred *= weights[:, None]
-        return mean, weights, centred.reshape(len(centred), -1)
+            between = sizes @ ((means - mean) ** 2).sum(axis=2)
+            total = self._squares[train].sum(axis=0) - sizes.sum() * (mean**2).sum(axis=1)
+            ratio = between / np.maximum(total, 1e-12)
+            weights = np.sqrt(ratio.clip(max=1))  # the correlation ratio
+        return mean.ravel(), weights.repeat(mean.shape[1])
+
+    def _leading_space(
+        self, train: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Axes, orthonormal after weighting, that span most of the training rows' variance."""
+        probes = _probes(len(mean), self._most + _SPARE) * weights[:, None]
+        sketch = np.zeros((len(train), min(probes.shape[1], len(mean))), np.float32)
+        sketch[train] = np.linalg.qr((self._flat @ probes - mean @ probes)[train])[0][
+            :, : len(mean)
+        ]
+        basis = (self._flat.T @ sketch - np.outer(mean, sketch.sum(axis=0))) * weights[:, None]
+        values, vectors = linalg.eigh((basis.T @ basis).astype(float))
+        whitening = _signed(vectors) / np.sqrt(np.maximum(values, 1e-6 * values.max()))
+        return basis @ whitening.astype(np.float32) * weights[:, None]
 
     def _loadings(self, gram: np.ndarray) -> np.ndarray:
         """Each component as a sum of the centred scans."""
         count = len(gram)
-        values, vectors = linalg.eigh(
-            gram.astype(float), subset_by_index=(max(count - self._most, 1), count - 1)
-        )
+        values, vectors = linalg.eigh(gram.astype(float), driver="evd")
+        values, vectors = (part[..., max(count - self._most, 1) :] for part in (values, vectors))
         values = np.maximum(values, max(1e-6 * values.max(), 1e-12))
-        return (_signed(vectors) / np.sqrt(values * values.sum() / count))[:, ::-1].astype(
-            np.float32
-        )
+        loadings = _signed(vectors) / np.sqrt(values * values.sum() / count)
+        return loadings[:, ::-1].astype(np.float32)
+
+
+def _probes(features: int, count: int) -> np.ndarray:
+    """Fixed random directions, so that the order of the scans plays no part."""
+    return np.random.default_rng(0).random((features, count), np.float32) - np.float32(0.5)
 
 
 def _signed(vectors: np.ndarray) -> np.ndarray:

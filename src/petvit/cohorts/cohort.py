@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from petvit.cohorts.people import person_of
 from petvit.scans.reading import Source
 
+MAX_SCANS = 50_000
 EXCLUDED = "left out by the exclude column"
 
 
@@ -30,6 +31,10 @@ class Entry:
     @property
     def person(self) -> str:
         return person_of(self.subject)
+
+    @property
+    def images(self) -> list[Source]:
+        return [image for image in (self.pet, self.t1, self.ct) if image is not None]
 
     @property
     def name(self) -> str:

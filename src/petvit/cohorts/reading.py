@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from petvit.cohorts.cohort import Cohort, Entry, included
+from petvit.cohorts.cohort import MAX_SCANS, Cohort, Entry, included
 from petvit.cohorts.entries import Given, entry_of
 from petvit.cohorts.labels import commonest_spellings, label_key
 from petvit.cohorts.people import person_of
@@ -35,6 +35,8 @@ def read_cohort(
         labelled,
     )
     name, rows = read_rows(scans, labelled, {"t1": t1, "ct": ct})
+    if len(rows) > MAX_SCANS:
+        raise PetvitError(f"{name} lists {len(rows):,} scans, past the limit of {MAX_SCANS:,}")
     entries: dict[str, Entry] = {}
     problems = []
     for row in rows:

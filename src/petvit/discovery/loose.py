@@ -11,7 +11,7 @@ from petvit.discovery.found import T1_NAME, Found, key_of_person
 from petvit.discovery.names import day_in, person_in, session_in
 from petvit.errors import ScanError
 from petvit.scans.dicom.glance import Glance, glance
-from petvit.scans.formats import is_image_name, stem, walk
+from petvit.scans.formats import is_image_name, locate, stem, walk
 from petvit.scans.identity import recorded_tracer
 from petvit.scans.reading import pet_series, readable
 from petvit.scans.tracers import tracer_in
@@ -105,7 +105,7 @@ def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Foun
     elif pets and not any(each.looks_usable for each in pets):
         try:
             with readable():
-                pet_series(path, scan.tracer)
+                pet_series(locate(path), scan.tracer)
         except ScanError as error:
             scan.problem = str(error)
     return scan

@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.layers import Attention, Mlp
 from timm.models import VisionTransformer, save_for_hf
 
@@ -32,14 +33,14 @@ def load_backbone(backbone: str, pretrained: bool = True) -> VisionTransformer:
             f"features need a vision transformer, unlike {backbone}; other networks can be "
             "fine-tuned, as by --recipe slice-vote"
         )
-    return _load(backbone, pretrained, num_classes=0)
+    return load_network(backbone, pretrained, num_classes=0)
 
 
 def load_classifier(
     backbone: str, classes: int | None, size: int, pretrained: bool = True, dropout: float = 0
 ) -> Any:
     """Any timm network, with a head for some `classes`, or else the one it was saved with."""
-    network = _load(
+    network = load_network(
         backbone, pretrained, drop_rate=dropout, **{"num_classes": classes} if classes else {}
     )
     try:
@@ -89,7 +90,16 @@ def _is_vit(backbone: str) -> bool:
     return backbone.startswith(_VITS)
 
 
-def _load(backbone: str, pretrained: bool, **options: Any) -> Any:
+def downloaded(backbone: str) -> Path | None:
+    """Public weights, if they are in the download cache."""
+    config = timm.get_pretrained_cfg(backbone)
+    if not config or not config.hf_hub_id or config.hf_hub_filename:
+        return None
+    file = try_to_load_from_cache(config.hf_hub_id, FILES[1])
+    return Path(file) if isinstance(file, str) else None
+
+
+def load_network(backbone: str, pretrained: bool = True, **options: Any) -> Any:
     """Random weights only if they are asked for, and then always the same ones."""
     if _is_vit(backbone):
         options["dynamic_img_size"] = True
@@ -97,9 +107,12 @@ def _load(backbone: str, pretrained: bool, **options: Any) -> Any:
     if not is_folder(backbone):
         source = backbone
         advice = (
-            f"without internet, copy {' and '.join(FILES)} from huggingface.co/timm/{backbone} "
-            "into a folder and give --set encoder.backbone=FOLDER"
+            "on a machine with internet, run `petvit weights` with the same recipe; if this one "
+            "does not share its home folder, add -o FOLDER and give --set encoder.backbone=FOLDER"
         )
+        if file := downloaded(backbone):  # so that a node without internet does not wait for it
+            options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+            advice = f"if {file.resolve()} is damaged, delete it and run `petvit weights`"
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)

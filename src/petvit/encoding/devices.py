@@ -36,8 +36,8 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.float16 if device.type == "cuda" and fastest == torch.float32 else fastest
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    dtype = training_dtype(device)
+def autocast(device: torch.device, dtype: torch.dtype | None = None) -> torch.autocast:
+    dtype = dtype or training_dtype(device)
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
 
 

@@ -5,7 +5,6 @@ import torch
 
 from petvit.encoding.backbone import load_backbone, lower_precision, normaliser, weights_digest
 from petvit.encoding.devices import fastest_dtype
-from petvit.encoding.inside import contributions
 from petvit.encoding.slices import Slicer
 from petvit.errors import PetvitError
 
@@ -61,21 +60,9 @@ class FeatureExtractor:
         pictures = self.slicer(torch.as_tensor(volume, dtype=torch.float32, device=self.device))
         return self.pool(self.tokens(pictures)).flatten(0, -2).half().cpu().numpy()
 
-    def contributions(
-        self, volume: np.ndarray, baseline: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        """Per cell of each slice, what it adds to the weighted sum of the class tokens."""
-        own, usual = (
-            self.slicer(torch.as_tensor(v, device=self.device)) for v in (volume, baseline)
-        )
-
-        def tokens(pictures: torch.Tensor) -> torch.Tensor:
-            return self.network.forward_features(self.normalise(pictures))[:, 0]
-
-        shares = torch.as_tensor(weights, device=self.device)
-        return (
-            contributions(tokens, shares, own, usual, self.slicer.size // self.side).cpu().numpy()
-        )
+    def outputs(self, pictures: torch.Tensor) -> torch.Tensor:
+        """The class tokens, with gradients."""
+        return self.network.forward_features(self.normalise(pictures))[:, 0]
 
     @torch.inference_mode()
     def tokens(self, pictures: torch.Tensor) -> torch.Tensor:

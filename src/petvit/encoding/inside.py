@@ -2,23 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import Lock, get_ident
 from typing import Any
 
+import numpy as np
 import torch
 from timm.layers import Attention
 from torch.nn import functional
 
 _CELLS = 14  # a side; gradients are too noisy to read more finely
 _PIXELS = 8 * 224**2  # per batch of a backward pass
+_HOOKING = Lock()  # torch could give two threads' hooks the same number
 
 
 @contextmanager
 def watching_attention(network: Any) -> Iterator[list[torch.Tensor]]:
     """Yields a list that each pass adds to: the class token's attention in the last block.
 
-    Each entry is (pictures, heads, side, side). A network without a class token adds none.
+    Each entry is (pictures, heads, side, side). A network without a class token adds none, and
+    neither do other threads' passes.
     """
-    seen: list[torch.Tensor] = []
+    seen, thread = list[torch.Tensor](), get_ident()
     has_token = getattr(network, "cls_token", None) is not None and hasattr(network, "blocks")
     attention = getattr(network.blocks[-1], "attn", None) if has_token else None
     if not isinstance(attention, Attention):
@@ -26,14 +30,30 @@ def watching_attention(network: Any) -> Iterator[list[torch.Tensor]]:
         return
 
     def note(_module: Any, _inputs: Any, qkv: torch.Tensor) -> None:
+        if get_ident() != thread:
+            return
         q, k, _ = qkv.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
         q, k = attention.q_norm(q[:, :, :1]).float(), attention.k_norm(k).float()
         shares = ((q * k).sum(dim=-1) * attention.scale).softmax(dim=-1)
         patches = shares[..., network.num_prefix_tokens :]
         seen.append(patches.unflatten(-1, (round(patches.shape[-1] ** 0.5), -1)))
 
-    with attention.qkv.register_forward_hook(note):
+    with _HOOKING:
+        hook = attention.qkv.register_forward_hook(note)
+    with hook:
         yield seen
+
+
+def volume_contributions(
+    extractor: Any, volume: np.ndarray, baseline: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The `contributions` of a volume's slices to an extractor's `outputs`."""
+    own, usual, shares = (
+        torch.as_tensor(array, device=extractor.device) for array in (volume, baseline, weights)
+    )
+    patch = getattr(getattr(extractor.network, "patch_embed", None), "patch_size", [8])[0]
+    pictures = extractor.slicer(own), extractor.slicer(usual)
+    return contributions(extractor.outputs, shares, *pictures, patch).cpu().numpy()
 
 
 def contributions(

@@ -7,7 +7,6 @@ import torch
 
 from petvit.encoding.backbone import load_classifier, normaliser, weights_digest
 from petvit.encoding.devices import autocast, training_dtype
-from petvit.encoding.inside import contributions
 from petvit.encoding.slices import Slicer
 from petvit.encoding.views import cut, turned_views
 
@@ -31,10 +30,12 @@ def decide(probabilities: np.ndarray, severity: Sequence[int], votes: int | None
     return decided
 
 
-def read_slices(network: torch.nn.Module, stored: torch.Tensor, size: int) -> torch.Tensor:
+def read_slices(
+    network: torch.nn.Module, stored: torch.Tensor, size: int, dtype: torch.dtype | None = None
+) -> torch.Tensor:
     """Class probabilities for stored pictures (N, 1, H, W), enlarged as they are in training."""
     pictures = cut(stored, turned_views(np.zeros(len(stored))), size)
-    with autocast(stored.device):
+    with autocast(stored.device, dtype):
         outputs = [network(part) for part in normaliser(network, stored.device)(pictures).split(32)]
     return torch.cat(outputs).float().softmax(dim=-1)
 
@@ -42,33 +43,24 @@ def read_slices(network: torch.nn.Module, stored: torch.Tensor, size: int) -> to
 class SliceReader:
     """Like `FeatureExtractor`, but a volume's features are each slice's class probabilities."""
 
-    def __init__(self, slicer: Slicer, device: torch.device, folder: str) -> None:
+    def __init__(
+        self, slicer: Slicer, device: torch.device, folder: str, dtype: torch.dtype | None = None
+    ) -> None:
         network = load_classifier(folder, None, slicer.size)
         self.slicer, self.device, self.weights = slicer, device, weights_digest(network)
-        self.network = network.to(device)
+        self.network, self.dtype = network.to(device), dtype or training_dtype(device)
 
     @property
     def identity(self) -> list[object]:
-        return [self.weights, vars(self.slicer), "slices", str(training_dtype(self.device))]
+        return [self.weights, vars(self.slicer), "slices", str(self.dtype)]
 
     @torch.inference_mode()
     def __call__(self, volume: np.ndarray) -> np.ndarray:
         """(slices, classes)."""
         stored = self.slicer.stored(torch.as_tensor(volume, device=self.device))[:, None].float()
-        return read_slices(self.network, stored, self.slicer.size).cpu().numpy()
+        return read_slices(self.network, stored, self.slicer.size, self.dtype).cpu().numpy()
 
-    def contributions(
-        self, volume: np.ndarray, baseline: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        """Per cell of each slice, what it adds to the weighted sum of the slices' logits."""
-        own, usual = (
-            self.slicer(torch.as_tensor(v, device=self.device)) for v in (volume, baseline)
-        )
-
-        def logits(pictures: torch.Tensor) -> torch.Tensor:
-            with autocast(self.device):
-                return self.network(normaliser(self.network, self.device)(pictures))
-
-        patch = getattr(getattr(self.network, "patch_embed", None), "patch_size", [8])[0]
-        shares = torch.as_tensor(weights, device=self.device)
-        return contributions(logits, shares, own, usual, patch).cpu().numpy()
+    def outputs(self, pictures: torch.Tensor) -> torch.Tensor:
+        """The logits, with gradients."""
+        with autocast(self.device, self.dtype):
+            return self.network(normaliser(self.network, self.device)(pictures))

@@ -4,6 +4,7 @@ It is measured against the mean of the least affected training class, and the od
 the most affected class against that one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,24 @@ class Explainer:
     inputs: np.ndarray  # what the classifier reads of the baseline
     volume: np.ndarray | None  # the baseline's image; a model of format 1 has none
 
-    def __call__(self, volume: np.ndarray, measured: Measurements) -> np.ndarray | None:
-        """Evidence per voxel of one scan, or None if that takes a baseline which is not there."""
+    @property
+    def needs_network(self) -> bool:
+        """Whether evidence comes from the network's gradients, and not from its tokens."""
+        by_patch = (
+            isinstance(self.extractor, FeatureExtractor) and self.extractor.pooling == "patches"
+        )
+        return not by_patch and self.classifier.name != "regional"
+
+    def __call__(
+        self,
+        volume: np.ndarray,
+        measured: Measurements,
+        through_network: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    ) -> np.ndarray | None:
+        """Evidence per voxel of one scan, or None if that takes a baseline which is not there.
+
+        `through_network` gives the scan's `volume_contributions`, for a baseline and weights.
+        """
         classifier, extractor = self.classifier, self.extractor
         contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
         if isinstance(classifier, Voter):
@@ -39,12 +56,12 @@ class Explainer:
             weights = _weights(classifier, usual, own, contrast)
             if classifier.name == "regional":
                 return _painted(weights * (own - usual))
-        if isinstance(extractor, FeatureExtractor) and extractor.pooling == "patches":
+        if isinstance(extractor, FeatureExtractor) and not self.needs_network:
             cells = (weights * (own - usual)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
         elif self.volume is None:
             return None
         else:
-            cells = extractor.contributions(volume, self.volume, weights)
+            cells = through_network(self.volume, weights)
         # A cell is some 3 cm wide. Within it, evidence goes to the voxels that differ.
         differing = np.ones_like(volume) if self.volume is None else (volume - self.volume) ** 2
         return distribute(cells, extractor.slicer, (differing + 1e-6) * brain_mask())

@@ -1,4 +1,4 @@
-"""Maps, summed up by atlas region."""
+"""Maps, summed up by atlas region, in the atlas's order. A map that is absent gives NaN."""
 
 import numpy as np
 import pandas as pd
@@ -8,20 +8,30 @@ from petvit.brain.tissues import brain_mask
 
 
 def region_table(evidence: np.ndarray | None, attention: np.ndarray | None) -> pd.DataFrame:
-    """A row per region, in the atlas's order. A map that is absent gives an empty column.
+    names = aal2().names
+    return pd.DataFrame(
+        {
+            "region": names,
+            "hemisphere": [{"_L": "left", "_R": "right"}.get(name[-2:], "both") for name in names],
+            "evidence": regional_evidence(evidence),
+            "attention": regional_attention(attention),
+        }
+    )
 
-    Evidence is the region's sum over the root of its millilitres: a plain sum would favour large
-    regions, and a mean noisy small ones. Attention is the region's mean over the brain's.
+
+def regional_evidence(evidence: np.ndarray | None) -> np.ndarray:
+    """The sum over the root of the millilitres.
+
+    A plain sum would favour large regions, and a mean noisy small ones.
     """
-    atlas, brain = aal2(), brain_mask()
-    sides = [{"_L": "left", "_R": "right"}.get(name[-2:], "both") for name in atlas.names]
-    table = pd.DataFrame({"region": atlas.names, "hemisphere": sides})
-    table["evidence"] = table["attention"] = np.nan
-    if evidence is not None:
-        voxels = np.bincount(atlas.labels[brain])[1:]
-        table["evidence"] = atlas.means(evidence, brain) * voxels / np.sqrt(voxels * 0.008)
-    if attention is not None:
-        table["attention"] = (
-            atlas.means(attention, brain) / attention[brain & (attention > 0)].mean()
-        )
-    return table[["region", "hemisphere", "evidence", "attention"]]
+    if evidence is None:
+        return np.full(len(aal2().names), np.nan)
+    labels = aal2().labels[brain_mask()]
+    return (np.bincount(labels, evidence[brain_mask()]) / np.sqrt(np.bincount(labels) * 0.008))[1:]
+
+
+def regional_attention(attention: np.ndarray | None) -> np.ndarray:
+    """The mean over the brain's."""
+    if attention is None:
+        return np.full(len(aal2().names), np.nan)
+    return aal2().means(attention, brain_mask()) / attention[brain_mask() & (attention > 0)].mean()

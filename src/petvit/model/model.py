@@ -28,6 +28,7 @@ class Model:
     backbone_roster: Roster | None  # whom its backbone was pretrained on, before this study
     norms: Norms | None  # absent from format 1
     folder: Path | None = None  # that it was loaded from
+    digest: str = ""  # of what that held
 
     @property
     def added(self) -> int:

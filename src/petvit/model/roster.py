@@ -2,16 +2,17 @@
 
 import hashlib
 import secrets
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.people import is_global
-from petvit.encoding.backbone import is_folder
+from petvit.encoding.backbone import FILES, is_folder
 from petvit.errors import LeakageError, PetvitError, listing
 from petvit.preprocessing.fingerprint import same_brain, same_scan
 
@@ -73,11 +74,14 @@ class Recognised:
     namesakes: list[str]  # subjects with a training person's name but another brain
 
 
-def save_roster(roster: Roster, backbone: Path) -> None:
-    """Beside a backbone's weights, note everyone whom they have seen."""
-    save_file(
-        {name: np.ascontiguousarray(rows) for name, rows in vars(roster).items()}, backbone / _FILE
-    )
+def copy_backbone(source: Path, seen: Roster | None, folder: Path) -> None:
+    """Beside the weights, note everyone whom they have `seen`."""
+    folder.mkdir(parents=True)
+    for name in FILES:
+        shutil.copyfile(source / name, folder / name)
+    if seen:
+        arrays = {name: np.ascontiguousarray(rows) for name, rows in vars(seen).items()}
+        (folder / _FILE).write_bytes(save(arrays))
 
 
 def backbone_roster(backbone: str) -> Roster | None:
@@ -112,8 +116,8 @@ def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
 
 def _hashes(cohort: Cohort, salt: np.ndarray) -> np.ndarray:
     """A slow hash, since identifiers are short enough to be guessed one by one."""
-    digests = [
-        hashlib.pbkdf2_hmac("sha256", entry.person.encode(), salt.tobytes(), 20_000, dklen=8)
-        for entry in cohort
-    ]
-    return np.frombuffer(b"".join(digests), "<i8")
+    digests = {
+        person: hashlib.pbkdf2_hmac("sha256", person.encode(), salt.tobytes(), 20_000, dklen=8)
+        for person in {entry.person for entry in cohort}
+    }
+    return np.frombuffer(b"".join(digests[entry.person] for entry in cohort), "<i8")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -21,12 +20,15 @@ from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
 from petvit.model.model import Model
 from petvit.model.norms import Norms
-from petvit.model.roster import Roster, save_roster
+from petvit.model.roster import Roster, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
-from petvit.recipe import recipe_from
-from petvit.storage.atomic import replacing
-from petvit.storage.files import nifti_gz, write_json
+from petvit.recipe import Recipe, recipe_from
+from petvit.scans.tracers import PROTOCOLS
+from petvit.storage.cache import key_of
+from petvit.storage.draft import Draft
+from petvit.storage.files import write_bytes, write_json
+from petvit.storage.images import nifti_gz
 
 FORMAT = 2
 
@@ -40,8 +42,11 @@ _SCORERS: dict[str, type[Scorer]] = {
 _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
-def save_model(model: Model, folder: Path) -> None:
-    """Public weights are named. A local backbone is copied in, since its folder may go away."""
+def save_model(model: Model, draft: Draft) -> Recipe:
+    """Write the `model` folder, and return the recipe as it will be loaded from there.
+
+    Public weights are named. A local backbone is copied in, since its folder may go away.
+    """
     fitted, recipe = model.classifier, model.recipe
     parts: dict[str, Any] = {
         "statistics": model.statistics,
@@ -55,38 +60,37 @@ def save_model(model: Model, folder: Path) -> None:
         key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
     }
     content = safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in arrays.items()})
-    with replacing(folder) as new:
-        new.mkdir()
-        (new / "model.safetensors").write_bytes(content)
-        if backbone.is_folder(recipe.encoder.backbone):
-            (new / _OWN_BACKBONE).mkdir()
-            for name in backbone.FILES:
-                shutil.copyfile(Path(recipe.encoder.backbone, name), new / _OWN_BACKBONE / name)
-            if seen := model.everyone if recipe.trains else model.backbone_roster:
-                save_roster(seen, new / _OWN_BACKBONE)
-            recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
-        if recipe.preprocess.reference_mask:
-            mask = reference_region(recipe.preprocess, model.tracer).mask
-            (new / _OWN_MASK).write_bytes(nifti_gz(MNI.image(mask.astype(np.uint8))))
-            recipe = recipe.changed({"preprocess.reference": _OWN_MASK})
-        description = {
-            "format_version": FORMAT,
-            "petvit_version": version("petvit"),
-            "preprocessing_version": pipeline.VERSION,
-            "features_version": features.VERSION,
-            "tracer": model.tracer,
-            "classes": model.classes,
-            "positive_class": model.positive,
-            "class_sizes": fitted.class_sizes.tolist(),
-            "sizes_with_updates": model.sizes.tolist(),
-            "prevalence": model.prevalence,
-            "threshold": model.threshold,
-            "simulated": model.simulated,
-            "backbone_sha256": model.backbone_digest,
-            "arrays_sha256": hashlib.sha256(content).hexdigest(),
-            "recipe": recipe.model_dump(),
-        }
-        write_json(new / "model.json", description)
+    folder = draft / "model"
+    write_bytes(folder / "model.safetensors", content)
+    draft.retire_like("model/backbone", r"config\.json|(model|roster)\.safetensors")
+    draft.retire("model/reference.nii.gz")
+    if backbone.is_folder(recipe.encoder.backbone):
+        seen = model.everyone if recipe.trains else model.backbone_roster
+        copy_backbone(Path(recipe.encoder.backbone), seen, folder / _OWN_BACKBONE)
+        recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
+    if recipe.preprocess.reference_mask:
+        mask = reference_region(recipe.preprocess, model.tracer).mask
+        write_bytes(folder / _OWN_MASK, nifti_gz(MNI.image(mask.astype(np.uint8))))
+        recipe = recipe.changed({"preprocess.reference": _OWN_MASK})
+    description = {
+        "format_version": FORMAT,
+        "petvit_version": version("petvit"),
+        "preprocessing_version": pipeline.VERSION,
+        "features_version": features.VERSION,
+        "tracer": model.tracer,
+        "classes": model.classes,
+        "positive_class": model.positive,
+        "class_sizes": fitted.class_sizes.tolist(),
+        "sizes_with_updates": model.sizes.tolist(),
+        "prevalence": model.prevalence,
+        "threshold": model.threshold,
+        "simulated": model.simulated,
+        "backbone_sha256": model.backbone_digest,
+        "arrays_sha256": hashlib.sha256(content).hexdigest(),
+        "recipe": recipe.model_dump(),
+    }
+    write_json(folder / "model.json", description)
+    return _placed(recipe, draft.folder / "model")
 
 
 def load_model(path: str | Path) -> Model:
@@ -97,7 +101,9 @@ def load_model(path: str | Path) -> Model:
         raise PetvitError(f"{path} is not a model: give the `model` folder that `petvit run` wrote")
     try:
         description = json.loads((folder / "model.json").read_bytes())
-        if description["format_version"] not in range(1, FORMAT + 1):
+        if description["format_version"] < 1:
+            raise ValueError("its format is below 1")
+        if description["format_version"] > FORMAT:
             raise PetvitError(
                 f"the model in {folder} has format {description['format_version']}, but this "
                 f"petvit reads formats up to {FORMAT}; upgrade petvit"
@@ -113,18 +119,29 @@ def load_model(path: str | Path) -> Model:
         ) from error
 
 
-def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    recipe = recipe_from(description["recipe"])
-    if description["format_version"] == 1:  # new scans must be treated as its own were
-        recipe = recipe.changed(
-            {"preprocess": {"undo_smoothing": False, "tie_white_matter": False}}
-        )
+def _placed(recipe: Recipe, folder: Path) -> Recipe:
     if recipe.encoder.backbone == _OWN_BACKBONE:
         recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
     if recipe.preprocess.reference == _OWN_MASK:
         recipe = recipe.changed({"preprocess.reference": folder / _OWN_MASK})
+    return recipe
+
+
+def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    recipe = _placed(recipe_from(description["recipe"]), folder)
+    if description["format_version"] == 1:  # new scans must be treated as its own were
+        recipe = recipe.changed(
+            {"preprocess": {"undo_smoothing": False, "tie_white_matter": False}}
+        )
     name, classes = recipe.classifier.primary, tuple(description["classes"])
-    sizes = np.array(description["class_sizes"])
+    sizes = np.array(description["class_sizes"], int)
+    if (
+        sizes.shape != (len(classes),)
+        or sizes.min() < 1
+        or classes[-1] != description["positive_class"]
+        or description["tracer"] not in PROTOCOLS
+    ):
+        raise ValueError("model.json contradicts itself")
     classifier: Classifier | Voter
     if recipe.votes:
         classifier = Voter.of(name, recipe.classifier, severity_order(classes), sizes)
@@ -150,6 +167,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         sizes=np.array(description.get("sizes_with_updates", sizes)),
         norms=_part("norms", Norms, arrays) if "norms.counts" in arrays else None,
         folder=folder,
+        digest=key_of(description),
     )
 
 

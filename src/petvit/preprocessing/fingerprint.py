@@ -20,6 +20,7 @@ from petvit.brain.tissues import tissues
 from petvit.preprocessing.registration.warp import Warp
 
 _BITS = 8192
+_ROWS = 1000  # compared at a time, to bound the memory
 
 
 def fingerprint(warped: np.ndarray, warp: Warp) -> np.ndarray:
@@ -38,10 +39,13 @@ def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.nd
     from the `cohort`.
     """
     first, second = _grain(these), _grain(those)
-    plain = _cosines(first, second, 0)
-    return (plain > 0.985) | (
-        (plain > 0.82) & (_cosines(first, second, _grain(cohort).mean(axis=0)) > 0.45)
-    )
+    centre, same = _grain(cohort).mean(axis=0), np.zeros((len(these), len(those)), bool)
+    for rows in (slice(at, at + _ROWS) for at in range(0, len(these), _ROWS)):
+        plain = first[rows] @ second.T / _BITS
+        near = (plain > 0.82).any(axis=0)
+        own = _cosines(first[rows], second[near], centre) > 0.45
+        same[rows, near] = (plain[:, near] > 0.985) | ((plain[:, near] > 0.82) & own)
+    return same
 
 
 def same_brain(these: np.ndarray, cohort: np.ndarray) -> np.ndarray:
@@ -63,7 +67,7 @@ def _shape(fingerprints: np.ndarray) -> np.ndarray:
     return fingerprints[:, _BITS // 8 :].astype(np.float32)
 
 
-def _cosines(first: np.ndarray, second: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
+def _cosines(first: np.ndarray, second: np.ndarray, centre: np.ndarray) -> np.ndarray:
     first, second = first - centre, second - centre
     lengths = np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
     return first @ second.T / (lengths + 1e-9)

@@ -1,7 +1,9 @@
 """Maps on the brain in three planes. The person's left is on the left, and marked."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from matplotlib import colormaps
@@ -28,7 +30,7 @@ class BrainView:
     colours: str
     unit: str
 
-    @property
+    @cached_property
     def peak(self) -> tuple[int, ...]:
         """The voxel that the view opens at."""
         if self.title == "Uptake":
@@ -36,6 +38,7 @@ class BrainView:
         smooth = MNI.every(_EVERY).smooth(self.values[::_EVERY, ::_EVERY, ::_EVERY], 12)
         return tuple(_EVERY * int(n) for n in np.unravel_index(abs(smooth).argmax(), smooth.shape))
 
+    @cached_property
     def strips(self) -> list[dict[str, object]]:
         """Per plane: its slices in one tall WebP, their millimetres, and which to show first."""
         peak, strips = self.peak, []
@@ -100,12 +103,10 @@ class BrainView:
         return figure
 
 
-def brain_views(
-    evidence: np.ndarray | None,
-    attention: np.ndarray | None,
-    z: np.ndarray | None = None,
-    uptake: np.ndarray | None = None,
-) -> dict[str, BrainView]:
+def brain_views(maps: Mapping[str, np.ndarray]) -> dict[str, BrainView]:
+    """Of those of `evidence`, `attention`, `z` and `uptake` that are given."""
+    evidence, attention, z, uptake = map(maps.get, ("evidence", "attention", "z", "uptake"))
+
     def top(values: np.ndarray) -> float:
         return max(float(np.quantile(abs(values[brain_mask()]), 0.998)), 1e-9)
 

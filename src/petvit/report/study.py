@@ -12,7 +12,7 @@ from petvit.classifiers.fitting import NAMES
 from petvit.classifiers.projection import PrincipalComponents
 from petvit.evaluation.scores import Scores
 from petvit.report.figures import COLOURS, line_style, plain_axes, rendered
-from petvit.storage.atomic import replacing
+from petvit.storage.files import write_bytes
 
 MOST_POINTS = 1500
 
@@ -58,7 +58,7 @@ def tsne_figure(
 ) -> Figure:
     """The labels only colour the points: they play no part in placing them."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(truth))[:MOST_POINTS])
-    components = PrincipalComponents(features[rows], 30).projection(features[rows])[:, 0]
+    components = PrincipalComponents(features[rows], 30).scores[:, 0]
     perplexity = min(30, max(1, (len(rows) - 1) / 3))
     points = TSNE(
         perplexity=perplexity, init="random", max_iter=500, random_state=seed
@@ -92,15 +92,13 @@ def tsne_figure(
 def write_figures(folder: Path, figures: Mapping[str, Figure], simulated: bool) -> dict[str, bytes]:
     """Save each as SVG and PDF, and return the SVGs. A saved figure says if it is simulated."""
     drawings = {}
-    with replacing(folder) as new:
-        new.mkdir()
-        for name, figure in figures.items():
-            if simulated:
-                figure.supxlabel("Simulated data", fontsize=7, color="#777777", x=0.99, ha="right")
-            drawings[name] = rendered(figure, "svg")
-            figure.set_layout_engine("none")
-            (new / f"{name}.svg").write_bytes(drawings[name])
-            (new / f"{name}.pdf").write_bytes(rendered(figure, "pdf"))
+    for name, figure in figures.items():
+        if simulated:
+            figure.supxlabel("Simulated data", fontsize=7, color="#777777", x=0.99, ha="right")
+        drawings[name] = rendered(figure, "svg")
+        figure.set_layout_engine("none")
+        write_bytes(folder / f"{name}.svg", drawings[name])
+        write_bytes(folder / f"{name}.pdf", rendered(figure, "pdf"))
     return drawings
 
 

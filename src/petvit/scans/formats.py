@@ -67,9 +67,9 @@ def stem(path: Path) -> str:
     return _SUFFIX.sub("", path.name)
 
 
-def is_image_name(path: Path) -> bool:
+def is_image_name(path: str | Path) -> bool:
     """Whether it ends as a NIfTI, Analyze or ECAT file does."""
-    return bool(_SUFFIX.search(path.name))
+    return bool(_SUFFIX.search(str(path)[-8:]))
 
 
 def may_name_patient(path: Path) -> bool:
@@ -127,13 +127,18 @@ def walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
         yield parent, folders, sorted(name for name in names if name[0] != ".")
 
 
-def _files(folder: Path, deep: bool) -> list[Path]:
-    files: list[Path] = []
+def file_names(folder: Path, deep: bool) -> list[str]:
+    """As text, which for thousands of files is much quicker than paths."""
+    files: list[str] = []
     for parent, _, names in islice(walk(folder), None if deep else 1):
-        files += [Path(parent, name) for name in names]
+        files += [f"{parent}/{name}" for name in names]
         if len(files) > MAX_FILES:
             raise ScanError(f"the folder is past the limit of {MAX_FILES:,} files; give one scan's")
-    return list(filter(Path.is_file, files))
+    return files
+
+
+def _files(folder: Path, deep: bool) -> list[Path]:
+    return [*filter(Path.is_file, map(Path, file_names(folder, deep)))]
 
 
 def is_dicom_file(path: Path) -> bool:

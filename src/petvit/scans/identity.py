@@ -2,33 +2,49 @@
 
 import hashlib
 import json
+import math
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from nibabel.spatialimages import SpatialImage
 
 from petvit.errors import ScanError
-from petvit.scans.formats import locate
-from petvit.scans.reading import Source, pet_series, readable
+from petvit.scans.dicom.glance import glance
+from petvit.scans.formats import Stored, file_names, is_image_name, locate
+from petvit.scans.limits import MAX_VOXELS
+from petvit.scans.reading import Source, pet_series, readable, reasons
 from petvit.scans.sidecar import read_sidecar
+from petvit.storage.files import Stamp, file_hash, stamp
 
 
 def digest(source: Source) -> str:
     """A hash of all that reading the scan depends on: its files' bytes, and its sidecars' facts."""
-    if not isinstance(source, Path):
-        header = getattr(source.header, "binaryblock", b"")
-        content = hashlib.sha256(np.asarray(source.affine).tobytes() + header)
-        content.update(np.asarray(source.dataobj).tobytes())
-        return content.hexdigest()
     try:
         with readable():
+            if not isinstance(source, Path):
+                return _image_hash(source)
             stored = locate(source)
-            hashes = {file: _hash(file) for file in stored.files}
-            facts = {} if stored.kind == "dicom" else read_sidecar(stored.path)
+            facts = _facts(stored)
+        with reasons():
+            hashes = {file: file_hash(file) for file in stored.files}
     except ScanError as error:  # it fails in the same way when it is read
         return str(error)
     parts = [sorted(hashes.values()), hashes.get(stored.path), facts]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def outline(path: Path) -> tuple[list[Stamp], dict[str, Any]]:
+    """What changes whenever the `digest` does, and is far quicker to find. Empty if nothing is."""
+    with suppress(ScanError), readable():
+        files = file_names(path, deep=True) if path.is_dir() else []
+        if files and not any(map(is_image_name, files)):  # DICOM, which need not be opened
+            return [*map(stamp, files)], {}
+        stored = locate(path)
+        return [*map(stamp, stored.files)], _facts(stored)
+    return [], {}
 
 
 def recorded_tracer(source: Source) -> str:
@@ -42,7 +58,11 @@ def recorded_tracer(source: Source) -> str:
 def dicom_tracer(source: Source) -> str:
     """The tracer by a DICOM header; may be empty."""
     with suppress(ScanError), readable():
-        return series.tracer if (series := pet_series(source)) else ""
+        if not isinstance(source, Path) or (stored := locate(source)).kind != "dicom":
+            return ""
+        folders = groupby(stored.files, lambda file: file.parent)
+        seen = {g.tracer for _, own in folders for g in glance([*own]) if g.modality == "PET"}
+        return seen.pop() if len(seen) == 1 else pet_series(stored).tracer
     return ""
 
 
@@ -52,6 +72,13 @@ def is_dicom(source: Source) -> bool:
     return False
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _facts(stored: Stored) -> dict[str, Any]:
+    return {} if stored.kind == "dicom" else read_sidecar(stored.path)
+
+
+def _image_hash(image: SpatialImage) -> str:
+    header = getattr(image.header, "binaryblock", b"")
+    content = hashlib.sha256(np.asarray(image.affine).tobytes() + header)
+    if math.prod(map(int, image.shape)) <= MAX_VOXELS:  # or else it is refused unread
+        content.update(np.asarray(image.dataobj).tobytes())
+    return content.hexdigest()

@@ -8,6 +8,7 @@ from nibabel.spatialimages import SpatialImage
 from scipy.io import whosmat
 
 from petvit.errors import ScanError
+from petvit.scans.limits import check_nifti_header
 from petvit.scans.recording import Recording
 from petvit.scans.sides import HOW_TO_STATE, stated_affine
 
@@ -15,6 +16,8 @@ _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
 def open_nifti(source: Path | SpatialImage, orientation: str) -> Recording:
+    if isinstance(source, Path):
+        check_nifti_header(source)
     # Kept open, a compressed file is not inflated from its start for every frame.
     image = nib.load(source, keep_file_open=True) if isinstance(source, Path) else source
     if not isinstance(image, nib.AnalyzeImage):

@@ -18,6 +18,7 @@ from petvit.scans.dicom.series import Series, discreet, read_series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.ecat import open_ecat
 from petvit.scans.formats import Stored, locate
+from petvit.scans.limits import MAX_FRAMES, check_voxels
 from petvit.scans.nifti import open_nifti
 from petvit.scans.recording import Modality, Recording
 from petvit.scans.scan import Frames, Scan
@@ -26,8 +27,6 @@ from petvit.scans.timing import Window, decay_factors, late_frames
 
 Source = Path | SpatialImage
 
-MAX_VOXELS = 2**28  # in the frames that are used, together
-MAX_FRAMES = 1000
 _UNREADABLE = (
     *(OSError, EOFError, ValueError, TypeError, KeyError, zlib.error),
     *(ImageFileError, HeaderDataError, WrapStructError, MatReadError),
@@ -65,18 +64,23 @@ def read_scan(
         return _scans(recording, np.arange(1), np.ones(1))[0]
 
 
-def pet_series(source: Source, tracer: str = "") -> Series | None:
-    """The DICOM series that would be read, or None for another format."""
-    stored = locate(source) if isinstance(source, Path) else None
-    return _series(stored, Wanted("PET", tracer)) if stored and stored.kind == "dicom" else None
+def pet_series(stored: Stored, tracer: str = "") -> Series:
+    """The DICOM series that would be read."""
+    return _series(stored, Wanted("PET", tracer))
 
 
 @contextmanager
 def readable() -> Iterator[None]:
+    """For code that parses files. Only one thread at a time gets in."""
+    with reasons(), discreet():
+        yield
+
+
+@contextmanager
+def reasons() -> Iterator[None]:
     """Turn a reader's error into a reason. Its own text is left out: a path may name a patient."""
     try:
-        with discreet():
-            yield
+        yield
     except PermissionError:
         raise ScanError("there is no permission to read it") from None
     except _UNREADABLE:
@@ -114,9 +118,7 @@ def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
 def _scans(recording: Recording, used: np.ndarray, factors: np.ndarray) -> tuple[Scan, ...]:
     """Some frames, with their axes in RAS order, so that storage order changes no result."""
     shape = recording.shape[:3]
-    if np.prod(shape, dtype=float) * len(used) > MAX_VOXELS:
-        size = "x".join(map(str, [*shape, len(used)][: 3 + (len(used) > 1)]))
-        raise ScanError(f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels")
+    check_voxels(shape, len(used))
     extent = np.linalg.norm(recording.affine[:3, :3], axis=0) * shape
     if extent.min() < 60 or extent.max() > 2500:
         raise ScanError(

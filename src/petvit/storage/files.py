@@ -1,14 +1,14 @@
-"""Bytes, text, JSON and NIfTI, written atomically."""
+"""Bytes, text and JSON, written atomically; and how to tell whether a file has changed."""
 
-import gzip
+import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
-import numpy as np
-
 from petvit.storage.atomic import replacing
+
+Stamp = list[int]
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -24,17 +24,15 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def nifti_gz(image: nib.Nifti1Image) -> bytes:
-    """The content of a `.nii.gz` file; the same image always gives the same bytes."""
-    return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def compact_nifti_gz(image: nib.Nifti1Image) -> bytes:
-    """The same, as 16-bit integers with a scale. Zero stays zero."""
-    voxels = np.asarray(image.dataobj)
-    scale = float(max(voxels.max(), -voxels.min())) / 2000 or 1.0  # finer steps only compress worse
-    stored = nib.Nifti1Image(
-        np.rint(voxels / scale).astype(np.int16), None, image.header, dtype="i2"
-    )
-    stored.header.set_slope_inter(scale, 0)
-    return nifti_gz(stored)
+def stamp(path: str | Path) -> Stamp:
+    """Size, inode and times; zeros if there is no file. No program can set the last time back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (called for millions of files)
+    except OSError:
+        return [0, 0, 0, 0]
+    return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]

@@ -1,5 +1,6 @@
 """Output folders. petvit writes only into folders that are empty or its own."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -7,50 +8,65 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from petvit.errors import PetvitError
+from petvit.storage.atomic import is_partial
 from petvit.storage.files import write_text
 
 _OWNER, _LOCK = ".petvit", ".petvit.lock"
+_FOLLOWERS = {"preprocess": ("run", "pretrain")}  # which may carry on in its folder
+_ADVICE = dict.fromkeys(
+    (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "the disk or your quota is full; make room"
+) | dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "it is read-only; allow writing")
+
+
+def output_folder(path: str | Path, command: str) -> Path:
+    """The full path, if the command may write there."""
+    folder = Path(path).expanduser().resolve()
+    with writing(folder):
+        if folder.is_file():
+            raise PetvitError(f"{folder} is a file; give a folder for the output")
+        # A job that started at the same moment may be marking the folder, so the mark is read last.
+        used = folder.exists() and any(
+            file.name != _LOCK and not is_partial(file) for file in folder.iterdir()
+        )
+        if (folder / _OWNER).exists():
+            owner = (folder / _OWNER).read_text().strip()
+            if command not in (owner, *_FOLLOWERS.get(owner, ())):
+                raise PetvitError(
+                    f"{folder} holds the results of `petvit {owner}`, which `petvit {command}` "
+                    "would overwrite; give another output folder"
+                )
+        elif used:
+            raise PetvitError(
+                f"{folder} holds files that petvit did not make; give a new or empty folder"
+            )
+    return folder
 
 
 @contextmanager
-def claim(
-    path: str | Path, command: str, after: str | None = None, alone: bool = True
-) -> Iterator[Path]:
-    """Hold a folder for one command, which may also carry on `after` another in the same folder.
-
-    Jobs that only add to the cache need not be `alone` in it.
-    """
-    folder = Path(path).expanduser().resolve()
-    if folder.is_file():
-        raise PetvitError(f"{folder} is a file; give a folder for the output")
-    if (folder / _OWNER).exists():
-        owner = (folder / _OWNER).read_text().strip()
-        if owner not in (command, after):
-            raise PetvitError(
-                f"{folder} holds the results of `petvit {owner}`, which `petvit {command}` would "
-                "overwrite; give another output folder"
-            )
-    elif (
-        folder.exists()
-        and not all(map(_is_marking, folder.iterdir()))
-        and not (folder / _OWNER).exists()
-    ):
-        raise PetvitError(
-            f"{folder} holds files that petvit did not make; give a new or empty folder"
-        )
-    try:
+def claim(path: str | Path, command: str, alone: bool = True) -> Iterator[Path]:
+    """Hold a folder for one command. Jobs that only add to the cache need not be `alone` in it."""
+    folder = output_folder(path, command)
+    lock = FileLock(folder / _LOCK, timeout=0) if alone else nullcontext()
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / _LOCK, timeout=0) if alone else nullcontext():
-            write_text(folder / _OWNER, command + "\n")
-            yield folder
-    except Timeout:
-        raise PetvitError(
-            f"another petvit is writing to {folder}; wait, or give another folder"
-        ) from None
+        try:
+            with lock:
+                write_text(output_folder(folder, command) / _OWNER, command + "\n")
+                yield folder
+        except Timeout:
+            raise PetvitError(
+                f"another petvit is writing to {folder}; wait, or give another folder"
+            ) from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into advice."""
+    try:
+        yield
     except OSError as error:
-        raise PetvitError(f"could not finish writing to {folder}: {error}") from error
-
-
-def _is_marking(file: Path) -> bool:
-    """Whether a job that started at the same moment may be marking the folder with this."""
-    return file.name == _LOCK or file.match(".*.partial")
+        cause = _ADVICE.get(error.errno or 0, f"{error.strerror or error}; mend that")
+        raise PetvitError(
+            f"cannot write {error.filename or path}: {cause}, and repeat the command. "
+            "Earlier results and finished work are kept"
+        ) from error

@@ -1,18 +1,17 @@
 """Tables as people save them, and tables that are safe to open in a spreadsheet."""
 
-import csv
-import io
 import re
-import zipfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from petvit.errors import MissingColumnError, PetvitError
 from petvit.storage.files import write_text
+from petvit.storage.sheets import END, Rows, check_rows, readings
 
 Required = Sequence[str | tuple[str, ...]]
 """Columns; a tuple is any one of its names."""
@@ -22,7 +21,6 @@ Records = tuple[list[str], dict[int, dict[str, str]]]
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]")
 _HEADER_WITHIN = 50  # rows
-_END = "\uffff"  # put after the last line; it lands in a cell if a quote is left open
 
 
 def read_table(source: str | Path | pd.DataFrame, required: Required) -> pd.DataFrame:
@@ -38,20 +36,25 @@ def read_records(source: str | Path | pd.DataFrame, required: Required) -> Recor
     makes it do so. Empty rows are dropped.
     """
     if isinstance(source, pd.DataFrame):
-        name, first, readings = "the table", -1, [[list(source.columns), *_cells(source)]]
-    else:
-        name, first, readings = str(source), 1, _readings(Path(source))
+        check_rows("the table", len(source))
+        cells = source.astype(object).where(source.notna(), "").to_numpy().tolist()
+        return _first_table("the table", [iter([list(source.columns), *cells])], -1, required)
+    with readings(Path(source)) as candidates:
+        return _first_table(str(source), candidates, 1, required)
+
+
+def _first_table(name: str, candidates: list[Rows], first: int, required: Required) -> Records:
     choices = [(names,) if isinstance(names, str) else names for names in required]
 
     def missing(header: list[str]) -> list[str]:
         return [", ".join(names) for names in choices if not set(names) & set(header)]
 
     closest: list[str] = []
-    for rows in readings:
-        for at, row in enumerate(rows[:_HEADER_WITHIN]):
+    for rows in candidates:
+        for at, row in enumerate(islice(rows, _HEADER_WITHIN)):
             header = [header_key(cell) for cell in row]
             if not missing(header):
-                return _table(name, header, enumerate(rows[at + 1 :], start=first + at + 1))
+                return _table(name, header, enumerate(rows, start=first + at + 1))
             closest = max(closest, header, key=lambda h: (-len(missing(h)), len(h)))
     found = ", ".join(filter(None, closest))[:200] or "none"
     raise MissingColumnError(
@@ -70,7 +73,10 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def table_text(table: pd.DataFrame, separator: str = "\t") -> str:
-    safe = table.map(_escape).rename(columns=_escape)
+    safe = table.rename(columns=_escape)
+    for at, (_, column) in enumerate(table.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            safe.isetitem(at, column.map(_escape))
     return str(safe.to_csv(sep=separator, index=False, float_format="%.8g", lineterminator="\n"))
 
 
@@ -84,34 +90,14 @@ def _text(cell: Any) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _cells(frame: pd.DataFrame) -> list[list[Any]]:
-    return frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-
-
-def _readings(path: Path) -> list[list[list[Any]]]:
-    """The rows of each sheet of a workbook, or of a text file under each separator."""
-    try:
-        if path.suffix.casefold() == ".xlsx":
-            sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
-            return [_cells(sheet) for sheet in sheets.values()]
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        if text is None:
-            raise PetvitError(f"{path} is not a table; save it as xlsx, or as CSV or TSV in UTF-8")
-        lines = [*io.StringIO(str(text), None), "\n", _END]
-        readings = [list(csv.reader(lines, delimiter=d, skipinitialspace=True)) for d in "\t,;|"]
-        return [rows[:-1] if rows[-1] == [_END] else rows for rows in readings]
-    except (OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
-        raise PetvitError(f"cannot read the table {path}: {error}") from error
-
-
 def _table(name: str, header: list[str], rows: Iterable[tuple[int, list[Any]]]) -> Records:
     named = [column for column in header if column]
-    if repeated := sorted({column for column in named if named.count(column) > 1}):
+    if repeated := sorted(column for column, n in Counter(named).items() if n > 1):
         raise PetvitError(f"{name} has more than one column named {', '.join(repeated)}; keep one")
     records = {}
     for number, row in rows:
         cells = [_text(cell) for cell in row]
-        if cells and cells[-1].endswith(_END):
+        if cells and cells[-1].endswith(END):
             raise PetvitError(f"{name}, row {number}: a cell opens a quote that is never closed")
         if any(cells[len(header) :]):
             raise PetvitError(

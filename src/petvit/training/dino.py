@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from petvit.encoding.backbone import load_backbone
 from petvit.encoding.views import cut, random_views
-from petvit.errors import PetvitError
 from petvit.training.objective import Figures, Job, Objective, cosine
-from petvit.training.packed import class_tokens, is_plain_vit
+from petvit.training.packed import class_tokens, require_plain_vit
 from petvit.training.team import Team
 
 STUDENT_TEMPERATURE, TEACHER_TEMPERATURE, CENTRE_MOMENTUM = 0.1, 0.04, 0.9
@@ -65,8 +64,7 @@ class Dino(Objective):
 
     def __init__(self, job: DinoJob, team: Team) -> None:
         network = load_backbone(job.backbone, job.pretrained)
-        if not is_plain_vit(network):
-            raise PetvitError(f"DINO needs a plain ViT with a class token, unlike {job.backbone}")
+        require_plain_vit(network, job.backbone)
         super().__init__(job, team, network.requires_grad_(True))
         self.job, self.head = job, Head(network.embed_dim, job.outputs)
         self.teacher, self.teacher_head = (

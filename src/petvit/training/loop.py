@@ -10,11 +10,12 @@ from pathlib import Path
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from petvit.encoding.backbone import save_network
+from petvit.encoding.backbone import FILES, save_network
 from petvit.encoding.devices import autocast, training_dtype
 from petvit.errors import PetvitError
 from petvit.storage.atomic import replacing
-from petvit.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from petvit.storage.files import file_hash
+from petvit.training.checkpoints import Progress, disk_errors, load_checkpoint, save_checkpoint
 from petvit.training.objective import Figures, Job, Objective
 from petvit.training.team import Team
 
@@ -22,6 +23,7 @@ VERSION = 1
 """Part of every cache key. Raise it with any change to what a job's network comes out as."""
 
 NETWORK, HISTORY, _CHECKPOINT = "network", "history.json", "checkpoint.safetensors"
+_SEAL = "SHA256SUMS"
 _LOOK_EVERY = 10  # steps; reading a figure makes the processor wait for the GPU
 _SAVE_EVERY_S = 300
 
@@ -52,6 +54,16 @@ def train(job: Job, team: Team, on_step: Callable[[int, int], None] = lambda *_:
         if team.rank == 0:
             _export(job, objective, progress, NETWORK)
             checkpoint.unlink(missing_ok=True)
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether a job's network is there, and matches any checksums that it has."""
+    seal = folder / NETWORK / _SEAL
+    try:
+        found = _checksums(folder / NETWORK)
+    except FileNotFoundError:
+        return False
+    return not seal.exists() or seal.read_bytes() == found
 
 
 class Trainer:
@@ -121,9 +133,14 @@ def _stopped(job: Job, trainer: Trainer, step: int, fault: str) -> str:
 
 
 def _export(job: Job, objective: Objective, progress: Progress, name: str) -> None:
-    with replacing(job.folder / name) as folder:
+    with replacing(job.folder / name) as folder, disk_errors():
         save_network(objective.result(), job.backbone, folder)
         (folder / HISTORY).write_text(json.dumps(progress.history))
+        (folder / _SEAL).write_bytes(_checksums(folder))
+
+
+def _checksums(network: Path) -> bytes:
+    return "".join(f"{file_hash(network / name)}  {name}\n" for name in (*FILES, HISTORY)).encode()
 
 
 @contextmanager

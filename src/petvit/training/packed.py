@@ -14,17 +14,19 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch.nn import functional
 
 from petvit.encoding.devices import compiled
+from petvit.errors import PetvitError
 
 _Shapes = tuple[tuple[int, int], ...]  # of each size of crop: how many, and the tokens of each
 
 
-def is_plain_vit(network: Any) -> bool:
-    return (
+def require_plain_vit(network: Any, name: str) -> None:
+    if not (
         type(network) is VisionTransformer
         and network.cls_token is not None
         and all(type(b) is Block and type(b.attn) is Attention for b in network.blocks)
         and all(getattr(block.attn, "gate", None) is None for block in network.blocks)
-    )
+    ):
+        raise PetvitError(f"DINO needs a plain ViT with a class token, unlike {name}")
 
 
 def class_tokens(network: Any, crops: Sequence[torch.Tensor], drop_path: float = 0) -> torch.Tensor:

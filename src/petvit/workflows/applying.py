@@ -8,18 +8,14 @@ from petvit.cohorts.routes import with_images
 from petvit.errors import PetvitError, listing
 from petvit.model.model import Model
 from petvit.recipe import Settings, load_recipe, parse_settings
-from petvit.workflows.derivatives import protect_inputs
-from petvit.workflows.measuring import Extractor, extractor_for
-from petvit.workflows.preparation import Prepared, cache_keys, prepare
+from petvit.workflows.measuring import Encoder
+from petvit.workflows.preparation import Prepared
 from petvit.workflows.study import merged
 from petvit.workflows.workspace import Workspace
 
 
-def prepare_for(model: Model, cohort: Cohort, space: Workspace) -> list[Prepared]:
+def screened(scans: list[Prepared], model: Model, space: Workspace) -> list[Prepared]:
     """A scan that is unlike any in training fails too."""
-    protect_inputs(cohort, space)
-    settings = model.recipe.preprocess
-    scans = prepare(cohort, cache_keys(cohort, settings), settings, space)
     return [
         replace(scan, reason=model.norms.objection(scan.volume(space.cache)))
         if scan.ok and model.norms
@@ -47,17 +43,17 @@ def matched(cohort: Cohort, model: Model) -> Cohort:
     return with_images(cohort, model.recipe.preprocess, fixed=True)
 
 
-def extractor_of(model: Model, settings: Settings, device: str) -> Extractor:
+def encoder_of(model: Model, settings: Settings, device: str) -> Encoder:
     changes = parse_settings(settings)
     if others := sorted(set(changes) - {"encoder.backbone"}):
         raise PetvitError(
             f"the model's own recipe is followed, so {', '.join(others)} cannot be set"
         )
     recipe = load_recipe(model.recipe, changes)
-    extractor = extractor_for(recipe, model.tracer, device)
-    if extractor.weights != model.backbone_digest:
+    encoder = Encoder.of(recipe, model.tracer, device)
+    if encoder.extractor.weights != model.backbone_digest:
         raise PetvitError(
-            f"the weights of {recipe.encoder.backbone} are not those that the model was trained "
-            "with; give a folder that holds those with --set encoder.backbone=FOLDER"
+            f"the weights of {recipe.encoder.backbone} are damaged, or not those that the model "
+            "was trained with; give a folder that holds those with --set encoder.backbone=FOLDER"
         )
-    return extractor
+    return encoder

@@ -12,7 +12,9 @@ from petvit.cohorts.rows import Table
 from petvit.discovery.conversion import Rule
 from petvit.discovery.search import Gathered, Search, gather, reason_counts
 from petvit.errors import PetvitError, listing
+from petvit.storage.atomic import replacing
 from petvit.storage.files import write_text
+from petvit.storage.folders import writing
 from petvit.storage.tables import table_text
 
 
@@ -67,11 +69,7 @@ def cohort(
     )
     if path.suffix.casefold() not in (".tsv", ".csv") or path.is_dir():
         raise PetvitError(f"the output is {path}; give a file that ends in .tsv or .csv")
-    if any(
-        isinstance(table, Path) and table.resolve() == path.resolve() for table in search.tables
-    ):
-        raise PetvitError(f"the output would overwrite the table {path}; give another file")
-    return write_cohort(gather(Path(folder).expanduser(), search), path)
+    return write_cohort(gather(Path(folder).expanduser(), search), path, search)
 
 
 def search_of(
@@ -95,9 +93,12 @@ def search_of(
     return Search(sources, label or "", tracer or "", columns, dates or "", level, rule)
 
 
-def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
+def write_cohort(gathered: Gathered, path: Path, search: Search) -> CohortResult:
     """A different file of that name may hold someone's edits, so it is kept under another."""
     beside, notes = path.with_name(f"{path.stem}.excluded{path.suffix}"), list(gathered.notes)
+    for table in search.tables:
+        if isinstance(table, Path) and table.resolve() in (path.resolve(), beside.resolve()):
+            raise PetvitError(f"the output would overwrite the table {table}; give another output")
     separator, start = "," if path.suffix.casefold() == ".csv" else "\t", path.parent.resolve()
 
     def text_of(table: pd.DataFrame) -> str:
@@ -107,13 +108,11 @@ def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
         return table_text(table.map(relative), separator)
 
     text = text_of(gathered.cohort)
-    try:
+    with writing(path), replacing(path) as new:
+        new.write_bytes(text.encode())
+        write_text(beside, text_of(gathered.exclusions))
         if path.exists() and path.read_bytes() != text.encode():
             names = (path.with_name(f"{path.stem}.old-{n}{path.suffix}") for n in count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
             notes.append(f"The earlier file is now {kept.name}.")
-        write_text(path, text)
-        write_text(beside, text_of(gathered.exclusions))
-    except OSError as error:
-        raise PetvitError(f"cannot write {path}: {error}") from error
     return CohortResult(path, beside, gathered.cohort, gathered.exclusions, notes)

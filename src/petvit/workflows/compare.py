@@ -19,10 +19,12 @@ from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import Outcomes, score
 from petvit.recipe import Settings, load_recipe, parse_settings
 from petvit.report.pages import write_report
+from petvit.storage.draft import Draft
 from petvit.storage.folders import claim
 from petvit.storage.tables import header_key, read_table, write_table
 from petvit.training.loop import train
 from petvit.training.team import join
+from petvit.workflows.pools import Scheduler
 from petvit.workflows.results import CompareResult
 from petvit.workflows.run import run
 from petvit.workflows.summaries import estimate_table
@@ -51,6 +53,7 @@ def compare(
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
+    scheduler: Scheduler = None,
     progress: bool = True,
 ) -> CompareResult:
     """Set the output folders of `run` side by side, on the scans that all of them tested.
@@ -90,10 +93,13 @@ def compare(
                     jobs=jobs,
                     device=device,
                     cache=shared,
+                    scheduler=scheduler,
                     progress=progress,
                 )
             read = [_read(folder / "runs" / name, name) for name in recipes]
-        return _compare(read, folder)
+        draft = Draft(folder)
+        with draft.writing([]):
+            return _compare(read, draft)
 
 
 def _read(folder: Path, name: str) -> _Run:
@@ -113,7 +119,7 @@ def _read(folder: Path, name: str) -> _Run:
     return _Run(name, classes, primary, simulated, answers)
 
 
-def _compare(runs: list[_Run], folder: Path) -> CompareResult:
+def _compare(runs: list[_Run], draft: Draft) -> CompareResult:
     classes = runs[0].classes
     if any([*map(label_key, r.classes)] != [*map(label_key, classes)] for r in runs):
         found = [f"{r.name}: {', '.join(r.classes)}" for r in runs]
@@ -141,7 +147,7 @@ def _compare(runs: list[_Run], folder: Path) -> CompareResult:
         if len(table) > len(shared)
     ]
     result = CompareResult(
-        folder,
+        draft.folder,
         metrics=estimate_table({key: s.metrics for key, s in scores.items()}, _KEYS, "mean"),
         differences=estimate_table(dict([*differences.items()][1:]), _KEYS, "difference").drop(
             columns="sd"
@@ -151,8 +157,8 @@ def _compare(runs: list[_Run], folder: Path) -> CompareResult:
         simulated=any(r.simulated for r in runs),
         notes=notes,
     )
-    write_table(folder / "metrics.tsv", result.metrics)
-    write_table(folder / "differences.tsv", result.differences)
+    write_table(draft / "metrics.tsv", result.metrics)
+    write_table(draft / "differences.tsv", result.differences)
     content = vars(result) | {"scores": scores, "differences": differences, "classes": classes}
     letters = {r.name: letter for r, letter in zip(runs, ascii_uppercase, strict=False)}
     curves = {letters[r.name]: scores[r.name, r.primary] for r in runs}
@@ -161,7 +167,7 @@ def _compare(runs: list[_Run], folder: Path) -> CompareResult:
         "letters": letters,
         "curves": curves,
     }
-    write_report(result.report, "compare", **content)
+    write_report(draft / "report.html", "compare", **content)
     return result
 
 

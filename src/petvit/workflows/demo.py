@@ -8,11 +8,12 @@ from petvit.scans.tracers import tracer_named
 from petvit.training.loop import train
 from petvit.training.team import join
 from petvit.workflows.folding import Start
+from petvit.workflows.pools import Scheduler
 from petvit.workflows.results import RunResult
 from petvit.workflows.run import run_study
 from petvit.workflows.simulate import simulate
 from petvit.workflows.study import plan_study
-from petvit.workflows.workspace import workspace
+from petvit.workflows.workspace import Workspace
 
 
 def demo(
@@ -25,14 +26,16 @@ def demo(
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
+    scheduler: Scheduler = None,
     progress: bool = True,
 ) -> RunResult:
     """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
     recipe = load_recipe(recipe, settings)
-    start = Start.of(recipe, tracer_named(tracer), join(device, train))
-    with workspace(output, "demo", jobs=jobs, progress=progress, cache=cache) as space:
+    start = Start.of(recipe, tracer_named(tracer), join(device, train), device)
+    space = Workspace(output, "demo", jobs, progress, cache, scheduler)
+    with space.claimed():
         made = simulate(
             space.folder / "simulated", tracer=tracer, people=people, jobs=jobs, progress=progress
         )
-        study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
-        return run_study(study, start, space, export=False)
+    study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
+    return run_study(study, start, space, export=False)

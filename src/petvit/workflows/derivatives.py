@@ -4,27 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
-from pathlib import Path
 
 import pandas as pd
 
 from petvit.brain.atlas import aal2
 from petvit.brain.grid import SPACE
 from petvit.cohorts.cohort import Cohort
-from petvit.errors import PetvitError
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
 from petvit.scans.tracers import PROTOCOLS
 from petvit.storage.cache import key_of
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.tables import write_table
-from petvit.workflows.preparation import FILES, Prepared
+from petvit.workflows.preparation import FILES, Prepared, entries_of
 from petvit.workflows.workspace import Workspace
 
 
 def prefixes_of(scans: list[Prepared], chosen: list[Prepared]) -> list[str]:
     """The start of the file names of some of the scans."""
-    prefixes = dict(zip(scans, _prefixes([scan.entry for scan in scans]), strict=True))
+    prefixes = dict(zip(scans, _prefixes(entries_of(scans)), strict=True))
     return [prefixes[scan] for scan in chosen]
 
 
@@ -33,34 +31,24 @@ def identities(cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame([(e.subject, e.session) for e in cohort], columns=["subject", "session"])
 
 
-def protect_inputs(cohort: Cohort, space: Workspace) -> None:
-    for image in (image for entry in cohort for image in (entry.pet, entry.t1, entry.ct)):
-        if isinstance(image, Path) and space.folder / "derivatives" in image.resolve().parents:
-            raise PetvitError(f"the output could overwrite the input {image}; give another folder")
-
-
 def write_derivatives(
     scans: list[Prepared], settings: Preprocess, space: Workspace
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the table of scans and that of regional means."""
-    cohort = [scan.entry for scan in scans]
+    cohort = entries_of(scans)
     rows = []
-    stale, written = set[str](), set[str]()
     for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
         kept = _write_scan(scan, prefix, settings, space) if scan.ok else {}
-        written.update(kept.values())
         for tracer in [scan.entry.tracer] if scan.entry.tracer else PROTOCOLS:
-            stale.update(file_names(prefix, tracer).values())
+            space.draft.retire(*file_names(prefix, tracer).values())  # of another scan or recipe
         rows.append(
             {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
             | {name: kept.get(name, "") for name in ("image", "transform")}
             | {"tracer": scan.entry.tracer}
             | scan.figures
         )
-    for name in stale - written:  # from an earlier run, with another scan or recipe
-        (space.folder / name).unlink(missing_ok=True)
     write_json(
-        space.folder / "derivatives" / "dataset_description.json",
+        space.draft / "derivatives/dataset_description.json",
         {
             "Name": "petvit",
             "BIDSVersion": "1.10.0",
@@ -72,22 +60,24 @@ def write_derivatives(
     means = pd.DataFrame([scan.regional for scan in passed], columns=aal2().names)
     tables = (
         identities(cohort).join(pd.DataFrame(rows)),
-        identities([s.entry for s in passed]).join(means),
+        identities(entries_of(passed)).join(means),
     )
-    write_table(space.folder / "scans.tsv", tables[0])
-    write_table(space.folder / "regional_means.tsv", tables[1])
+    write_table(space.draft / "scans.tsv", tables[0])
+    write_table(space.draft / "regional_means.tsv", tables[1])
     return tables
 
 
 def _write_scan(
     scan: Prepared, prefix: str, settings: Preprocess, space: Workspace
 ) -> dict[str, str]:
-    """Returns the names of the files written."""
-    names, files = file_names(prefix, scan.entry.tracer), scan.files(space.cache)
-    for kind, content in files.items():
-        write_bytes(space.folder / names[kind], content)
-    write_json(space.folder / names["sidecar"], _sidecar(scan, settings))
-    return {kind: names[kind] for kind in (*files, "sidecar")}
+    """Returns the names of its files."""
+    known, sidecar = file_names(prefix, scan.entry.tracer), _sidecar(scan, settings)
+    names = {kind: known[kind] for kind in (*scan.kinds, "sidecar")}
+    if not space.draft.keeps(key_of(scan.key, sidecar), *names.values()):
+        for kind, content in scan.files(space.cache).items():
+            write_bytes(space.draft / names[kind], content)
+        write_json(space.draft / names["sidecar"], sidecar)
+    return names
 
 
 def file_names(prefix: str, tracer: str) -> dict[str, str]:

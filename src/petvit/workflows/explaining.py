@@ -1,7 +1,8 @@
 """Attention and evidence maps of single scans, and their means by class."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,40 +12,28 @@ from petvit.brain.grid import MNI
 from petvit.classifiers.fitting import Measurements
 from petvit.cohorts.cohort import Entry
 from petvit.cohorts.labels import severity_order
+from petvit.encoding.inside import volume_contributions
+from petvit.encoding.slices import Slicer
 from petvit.explanation.evidence import Explainer
 from petvit.explanation.footprints import interpolate
-from petvit.explanation.regions import region_table
+from petvit.explanation.regions import region_table, regional_attention, regional_evidence
 from petvit.model.model import class_numbers
 from petvit.model.norms import Norms, z_reference
 from petvit.recipe import Recipe
-from petvit.storage.atomic import replacing
-from petvit.storage.files import compact_nifti_gz, write_bytes
-from petvit.workflows.derivatives import bids_labels, file_names
-from petvit.workflows.measuring import attention_of
+from petvit.storage.cache import key_of
+from petvit.storage.files import write_bytes
+from petvit.storage.images import compact_nifti_gz
+from petvit.workflows.derivatives import bids_labels
+from petvit.workflows.measuring import features_key
+from petvit.workflows.pools import Pool
 from petvit.workflows.preparation import Prepared
+from petvit.workflows.tasks import installation
 from petvit.workflows.workspace import Workspace
 
+Maps = dict[str, np.ndarray]
+"""Those of `evidence`, `attention`, `heads` (heads, x, y, z) and `z` that a model can give."""
+
 _HEADS_STEP = 2  # a map per head is written at 4 mm, which is still finer than any patch
-
-
-@dataclass(frozen=True, eq=False)
-class Maps:
-    """None where the model cannot give it: a convolutional network has no attention."""
-
-    evidence: np.ndarray | None
-    attention: np.ndarray | None
-    heads: np.ndarray | None  # (heads, x, y, z)
-    z: np.ndarray | None = None
-
-    def files(self) -> dict[str, bytes]:
-        contents = {}
-        for kind, voxels in vars(self).items():
-            if voxels is not None:
-                grid = MNI.every(_HEADS_STEP) if kind == "heads" else MNI
-                contents[kind] = compact_nifti_gz(
-                    grid.image(np.moveaxis(voxels, 0, -1) if kind == "heads" else voxels)
-                )
-        return contents
 
 
 def norms_of(
@@ -63,80 +52,102 @@ def norms_of(
     )
 
 
-def explain(scan: Prepared, measured: Measurements, explainer: Explainer, space: Workspace) -> Maps:
-    evidence, slicer = explainer(scan.volume(space.cache), measured), explainer.extractor.slicer
-    cells = attention_of(scan, explainer.extractor, space)
+def pool_for(explainer: Explainer, count: int, space: Workspace) -> closing[Pool]:
+    """A backward pass takes too much memory to be made on every core at once."""
+    return space.threads(0 if explainer.needs_network else count)
+
+
+def evidence_map(
+    scan: Prepared, volume: np.ndarray, own: Measurements, explainer: Explainer, space: Workspace
+) -> Maps:
+    def through_network(baseline: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        extractor = explainer.extractor
+        key = key_of(installation(), features_key(scan, extractor), baseline, weights)
+        return space.cache.array(
+            key, lambda: volume_contributions(extractor, volume, baseline, weights)
+        )
+
+    evidence = explainer(volume, own, through_network)
+    return {} if evidence is None else {"evidence": evidence}
+
+
+def attention_maps(cells: np.ndarray | None, slicer: Slicer) -> Maps:
+    """From (slices, heads, side, side). A convolutional network has none."""
     if cells is None:
-        return Maps(evidence, None, None)
+        return {}
     cells = cells.swapaxes(0, 1).astype(np.float32) * cells.shape[-1] ** 2  # even attention is 1
-    return Maps(
-        evidence, interpolate(cells.mean(axis=0), slicer), interpolate(cells, slicer, _HEADS_STEP)
-    )
+    return {
+        "attention": interpolate(cells.mean(axis=0), slicer),
+        "heads": interpolate(cells, slicer, _HEADS_STEP),
+    }
 
 
-def write_maps(maps: Maps, prefix: str, tracer: str, space: Workspace) -> None:
-    for kind, content in maps.files().items():
-        write_bytes(space.folder / file_names(prefix, tracer)[kind], content)
+def write_maps(maps: Maps, names: Mapping[str, str], space: Workspace) -> None:
+    for kind, voxels in maps.items():
+        if kind == "heads":
+            image = MNI.every(_HEADS_STEP).image(np.moveaxis(voxels, 0, -1))
+        else:
+            image = MNI.image(voxels)
+        write_bytes(space.draft / names[kind], compact_nifti_gz(image))
 
 
 @dataclass(eq=False)
-class GroupMaps:
-    classes: tuple[str, ...]
+class MapSums:
+    """Gathers held-out scans' evidence and attention."""
+
     _sums: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
     _by_person: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
 
-    def add(self, entry: Entry, maps: Maps) -> None:
+    def add(self, entry: Entry, evidence: np.ndarray, cells: np.ndarray | None) -> None:
         label = entry.label
         self._counts[label] += 1
-        regional = region_table(maps.evidence, None)["evidence"].to_numpy()
-        self._by_person.setdefault((label, entry.person), []).append(regional)
-        for kind, voxels in vars(maps).items():
-            if voxels is not None:
-                self._sums[label, kind] = self._sums.get((label, kind), 0) + voxels
+        self._by_person.setdefault((label, entry.person), []).append(regional_evidence(evidence))
+        for kind, values in (("evidence", evidence), ("cells", cells)):
+            if values is not None:
+                self._sums[label, kind] = self._sums.get((label, kind), np.float32(0)) + values
 
-    def mean(self, label: str) -> Maps:
-        sums = [self._sums.get((label, kind)) for kind in ("evidence", "attention", "heads")]
-        return Maps(*(None if total is None else total / self._counts[label] for total in sums))
+    def means(self, classes: tuple[str, ...], slicer: Slicer) -> "GroupMaps":
+        def mean(label: str) -> Maps:
+            count, cells = self._counts[label], self._sums.get((label, "cells"))
+            attention = attention_maps(None if cells is None else cells / count, slicer)
+            return {"evidence": self._sums[label, "evidence"] / count} | attention
 
-    @property
-    def overall(self) -> Maps:
-        """The evidence of the most affected class less the least's, and the classes' attention."""
-        means = [self.mean(self.classes[number]) for number in severity_order(self.classes)]
-        assert means[-1].evidence is not None and means[0].evidence is not None
-        seen = [maps.attention for maps in means if maps.attention is not None]
-        return Maps(
-            means[-1].evidence - means[0].evidence, np.mean(seen, axis=0) if seen else None, None
-        )
+        def variance(name: str) -> np.ndarray:
+            own = [
+                np.mean(rows, 0) for (label, _), rows in self._by_person.items() if label == name
+            ]
+            return np.var(own, axis=0) / max(len(own) - 1, 1)
+
+        by_class = {label: mean(label) for label in classes}
+        least, *_, most = (classes[number] for number in severity_order(classes))
+        overall = {"evidence": by_class[most]["evidence"] - by_class[least]["evidence"]}
+        if "attention" in by_class[most]:
+            overall["attention"] = np.mean([m["attention"] for m in by_class.values()], axis=0)
+        return GroupMaps(by_class, overall, np.sqrt(variance(least) + variance(most)))
+
+
+@dataclass(frozen=True, eq=False)
+class GroupMaps:
+    by_class: dict[str, Maps]
+    overall: Maps  # the most affected class's evidence less the least's, and their mean attention
+    errors: np.ndarray  # per region, the standard error of that difference over people
 
     def regions(self) -> pd.DataFrame:
         """`evidence` is the low end of the 95% interval of the classes' `difference` in it.
 
         Otherwise a region that varies much would come first or last by chance.
         """
-        table, order = (
-            region_table(self.overall.evidence, self.overall.attention),
-            severity_order(self.classes),
-        )
-        people = [
-            [np.mean(rows, axis=0) for (label, _), rows in self._by_person.items() if label == name]
-            for name in (self.classes[order[0]], self.classes[order[-1]])
-        ]
-        variance = sum(np.var(own, axis=0) / max(len(own) - 1, 1) for own in people)
+        table = region_table(self.overall["evidence"], self.overall.get("attention"))
         table["difference"] = table["evidence"]
-        table["evidence"] -= 1.96 * np.sqrt(variance)
-        for label in self.classes:
-            table[f"attention_{label}"] = region_table(None, self.mean(label).attention)[
-                "attention"
-            ]
+        table["evidence"] -= 1.96 * self.errors
+        for label, maps in self.by_class.items():
+            table[f"attention_{label}"] = regional_attention(maps.get("attention"))
         return table.sort_values("evidence", ascending=False, ignore_index=True)
 
     def write(self, space: Workspace) -> None:
-        named = {
-            f"{name}_": self.mean(label)
-            for label, name in bids_labels(self.classes, "class").items()
-        }
-        with replacing(space.folder / "maps") as folder:
-            for prefix, maps in (named | {"": self.overall}).items():
-                for kind, content in maps.files().items():
-                    write_bytes(folder / f"{prefix}{kind}.nii.gz", content)
+        space.draft.retire_like("maps", r"(class-[^\W_]+_)?(evidence|attention|heads)\.nii\.gz")
+        labels = bids_labels(self.by_class, "class")
+        named = {f"{labels[label]}_": maps for label, maps in self.by_class.items()}
+        for prefix, maps in (named | {"": self.overall}).items():
+            write_maps(maps, {kind: f"maps/{prefix}{kind}.nii.gz" for kind in maps}, space)

@@ -9,9 +9,9 @@ from petvit.model.model import class_numbers
 from petvit.recipe import Recipe
 from petvit.training.objective import Figures
 from petvit.training.team import Team
-from petvit.workflows.measuring import Extractor, extractor_for, measure
-from petvit.workflows.networks import Trainers, starting_weights
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.measuring import Encoder, measure
+from petvit.workflows.networks import Trainers, check_trainable, starting_weights
+from petvit.workflows.preparation import Prepared, entries_of
 from petvit.workflows.study import Study
 from petvit.workflows.workspace import Workspace
 
@@ -21,15 +21,17 @@ class Start:
     """The recipe's network before any training. Loading it first finds missing weights early."""
 
     team: Team
+    device: str
     weights: str
-    extractor: Extractor | None  # unless it is to be fine-tuned
+    encoder: Encoder | None  # unless it is to be fine-tuned
 
     @classmethod
-    def of(cls, recipe: Recipe, tracer: str, team: Team) -> "Start":
+    def of(cls, recipe: Recipe, tracer: str, team: Team, device: str) -> "Start":
         if recipe.votes:
-            return cls(team, starting_weights(recipe, tracer), None)
-        extractor = extractor_for(recipe, tracer, str(team.device))
-        return cls(team, extractor.weights, extractor)
+            return cls(team, device, starting_weights(recipe, tracer), None)
+        encoder = Encoder.of(recipe, tracer, device)
+        check_trainable(encoder.extractor.network, recipe)
+        return cls(team, device, encoder.extractor.weights, encoder)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,49 +53,45 @@ class FoldNetworks:
         space: Workspace,
         count: int | None,
     ) -> None:
-        self.study, self.start, self.scans, self.split, self.space = (
-            study,
-            start,
-            scans,
-            split,
-            space,
-        )
-        self.truth = class_numbers([scan.entry for scan in scans], study.classes)
+        self.study, self.start, self.scans = study, start, scans
+        self.split, self.space = split, space
+        self.truth = class_numbers(entries_of(scans), study.classes)
         self.severity = severity_order(study.classes)
         self.histories: dict[str, dict[str, list[Figures]]] = {}
         count = count or (split.count + 1 if split.roles is None else 1)
         self._trainers = Trainers(study.recipe, start.weights, scans, space, start.team, count)
         self._done: dict[int, Measured] = {}
+        self._loaded = start.encoder  # one at a time, to save memory
 
     def measure(self, fold: int) -> Measured:
         """All scans, as a fold's network sees them. The fold after the last is the final model."""
         recipe, split = self.study.recipe, self.split
         fold = fold if recipe.trains and split.roles is None else 0
-        if fold in self._done:
-            return self._done[fold]
-        if recipe.trains:
-            title = (
-                "final model" if fold == split.count or split.roles is not None else f"fold {fold}"
-            )
-            validation = split.validation(fold) if recipe.votes else None
-            trained = self._trainers.train(
-                title, split.known(fold), validation, self.truth, self.severity
-            )
-            self.histories[title], recipe = trained.history, trained.within(recipe)
-            extractor = extractor_for(recipe, self.study.tracer, str(self.start.team.device))
-            done = Measured(recipe, extractor.weights, measure(self.scans, extractor, self.space))
-        else:
-            done = Measured(recipe, self.start.weights, self.untouched())
-        return self._done.setdefault(fold, done)
+        if fold not in self._done:
+            if recipe.trains:
+                final = fold == split.count or split.roles is not None
+                title = "final model" if final else f"fold {fold}"
+                validation = split.validation(fold) if recipe.votes else None
+                trained = self._trainers.train(
+                    title, split.known(fold), validation, self.truth, self.severity
+                )
+                self.histories[title], recipe = trained.history, trained.within(recipe)
+            encoder = self._load(recipe)
+            measured = measure(self.scans, encoder, self.space)
+            self._done[fold] = Measured(recipe, encoder.extractor.weights, measured)
+        return self._done[fold]
 
-    def extractor(self, fold: int) -> Extractor:
-        if not self.study.recipe.trains:
-            assert self.start.extractor
-            return self.start.extractor
-        return extractor_for(
-            self.measure(fold).recipe, self.study.tracer, str(self.start.team.device)
-        )
+    def features(self, fold: int) -> Measurements:
+        return self.measure(fold).measured
+
+    def encoder(self, fold: int) -> Encoder:
+        return self._load(self.measure(fold).recipe)
 
     def untouched(self) -> Measurements:
-        assert self.start.extractor
-        return measure(self.scans, self.start.extractor, self.space)
+        assert self.start.encoder
+        return measure(self.scans, self.start.encoder, self.space)
+
+    def _load(self, recipe: Recipe) -> Encoder:
+        if not self._loaded or self._loaded.recipe.encoder != recipe.encoder:
+            self._loaded = Encoder.of(recipe, self.study.tracer, self.start.device)
+        return self._loaded

@@ -1,21 +1,32 @@
-"""Features of preprocessed scans, through the cache."""
+"""Features of preprocessed scans, in parallel and through the cache."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
 from petvit.classifiers.fitting import Measurements
 from petvit.encoding import features
+from petvit.encoding.backbone import FILES, is_folder
 from petvit.encoding.devices import choose_device
 from petvit.encoding.inside import watching_attention
 from petvit.encoding.slices import Slicer
 from petvit.encoding.votes import SliceReader
+from petvit.errors import PetvitError
 from petvit.recipe import Recipe
 from petvit.scans.tracers import is_amyloid
 from petvit.storage.cache import key_of, write_arrays
+from petvit.storage.images import voxels_of
+from petvit.workflows.parallel import Died, each
 from petvit.workflows.preparation import Prepared
 from petvit.workflows.workspace import Workspace
 
 Extractor = features.FeatureExtractor | SliceReader
+
+_LOADING = threading.Lock()
 
 
 def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
@@ -24,54 +35,107 @@ def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
     return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
 
 
-def extractor_for(recipe: Recipe, tracer: str, device: str) -> Extractor:
+def extractor_for(
+    recipe: Recipe, tracer: str, device: str, dtype: torch.dtype | None = None
+) -> Extractor:
     """For a recipe whose backbone needs no more training."""
     slicer, chosen = slicer_for(recipe, tracer), choose_device(device)
     if recipe.votes:
-        return SliceReader(slicer, chosen, recipe.encoder.backbone)
-    return features.FeatureExtractor(slicer, chosen, **recipe.encoder.model_dump())
+        return SliceReader(slicer, chosen, recipe.encoder.backbone, dtype)
+    return features.FeatureExtractor(slicer, chosen, dtype=dtype, **recipe.encoder.model_dump())
 
 
-def measure(scans: list[Prepared], extractor: Extractor, space: Workspace) -> Measurements:
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """An extractor that can be sent to a worker, which loads its own copy of the same weights."""
+
+    recipe: Recipe
+    tracer: str
+    device: str  # as the user gave it, so that `auto` finds a worker's GPU
+    extractor: Extractor
+
+    @classmethod
+    def of(cls, recipe: Recipe, tracer: str, device: str) -> "Encoder":
+        return cls(recipe, tracer, device, extractor_for(recipe, tracer, device))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        same = self.extractor.dtype, self.extractor.weights
+        return _received, (self.recipe, self.tracer, self.device, *same)
+
+    def __call__(self, image: bytes) -> dict[str, np.ndarray]:
+        with watching_attention(self.extractor.network) as attention:
+            arrays = {"features": self.extractor(voxels_of(image))}
+        if attention:
+            arrays["attention"] = torch.cat(attention).half().cpu().numpy()
+        return arrays
+
+
+def measure(scans: list[Prepared], encoder: Encoder, space: Workspace) -> Measurements:
     """For scans that passed their checks."""
-    keys = [_key(scan, extractor) for scan in scans]
-    found = {key: arrays["features"] for key in keys if (arrays := space.cache.get(key))}
-    missing = {key: scan for key, scan in zip(keys, scans, strict=True) if key not in found}
-    with space.stage("Features", len(missing)) as advance:
-        for key, scan in missing.items():
-            found[key] = _compute(scan, extractor, space)["features"]
+    rows: dict[str, list[int]] = {}
+    for row, scan in enumerate(scans):
+        rows.setdefault(features_key(scan, encoder.extractor), []).append(row)
+    stack = np.empty(0)
+
+    def take(key: str, arrays: dict[str, np.ndarray]) -> None:
+        nonlocal stack
+        if not len(stack):
+            stack = np.empty((len(scans), *arrays["features"].shape), arrays["features"].dtype)
+        stack[rows[key]] = arrays["features"]
+
+    missing = {}
+    for key, (row, *_) in rows.items():
+        if arrays := space.cache.get(key):
+            take(key, arrays)
+        else:
+            missing[key] = scans[row]
+    calls = ((key, (scan.files(space.cache)["image"],)) for key, scan in missing.items())
+    on_cpu = encoder.extractor.device.type == "cpu"
+    with (
+        space.cluster(len(missing)) or space.threads(len(missing) * on_cpu) as pool,
+        space.stage("Features", len(missing)) as advance,
+    ):
+        for key, outcome in each(encoder, calls, pool, space.say):
+            if isinstance(outcome, Died):
+                raise PetvitError(f"{missing[key].entry.name} has no features: {outcome.reason}")
+            space.cache.put(key, outcome)
+            take(key, outcome)
             advance()
-    return Measurements(
-        np.array([found[key] for key in keys]), np.array([s.regional for s in scans])
-    )
+    return Measurements(stack, np.array([scan.regional for scan in scans]))
 
 
-def attention_of(scan: Prepared, extractor: Extractor, space: Workspace) -> np.ndarray | None:
+def attention_of(scan: Prepared, encoder: Encoder, space: Workspace) -> np.ndarray | None:
     """(slices, heads, side, side), which is kept from the pass that gave the features."""
-    arrays = space.cache.get(_key(scan, extractor)) or _compute(scan, extractor, space)
-    return arrays.get("attention")
+    kept = space.cache.get(features_key(scan, encoder.extractor))
+    return (kept or encoder(scan.files(space.cache)["image"])).get("attention")
 
 
-def _key(scan: Prepared, extractor: Extractor) -> str:
+def features_key(scan: Prepared, extractor: Extractor) -> str:
     return key_of(features.VERSION, scan.key, extractor.identity)
-
-
-def _compute(scan: Prepared, extractor: Extractor, space: Workspace) -> dict[str, np.ndarray]:
-    with watching_attention(extractor.network) as attention:
-        arrays = {"features": extractor(scan.volume(space.cache))}
-    if attention:
-        arrays["attention"] = torch.cat(attention).half().cpu().numpy()
-    space.cache.put(_key(scan, extractor), arrays)
-    return arrays
 
 
 def export_features(scans: list[Prepared], measured: Measurements | None, space: Workspace) -> None:
     """Write `features.npz`; or, given none, remove one that belongs to an earlier run."""
-    path = space.folder / "features.npz"
-    if measured is None:
-        path.unlink(missing_ok=True)
-    else:
+    space.draft.retire("features.npz")
+    if measured is not None:
         subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
-        write_arrays(
-            path, {"subject": subjects, "session": sessions, "features": measured.features}
-        )
+        arrays = {"subject": subjects, "session": sessions, "features": measured.features}
+        write_arrays(space.draft / "features.npz", arrays)
+
+
+def protect_backbone(recipe: Recipe, space: Workspace) -> None:
+    if is_folder(recipe.encoder.backbone):
+        space.protect(*(f"{recipe.encoder.backbone}/{name}" for name in FILES))
+
+
+def _received(*description: Any) -> Encoder:
+    with _LOADING:  # a worker's threads share one copy
+        return _loaded(*description)
+
+
+@lru_cache(1)
+def _loaded(recipe: Recipe, tracer: str, device: str, dtype: torch.dtype, weights: str) -> Encoder:
+    extractor = extractor_for(recipe, tracer, device, dtype)
+    if extractor.weights != weights:
+        raise PetvitError(f"a worker has other weights under the name {recipe.encoder.backbone}")
+    return Encoder(recipe, tracer, device, extractor)

@@ -16,13 +16,16 @@ from filelock import FileLock
 
 from petvit.classifiers.fitting import votes_needed
 from petvit.encoding.backbone import FILES, load_backbone, load_classifier, weights_digest
+from petvit.encoding.slices import Slicer
 from petvit.errors import PetvitError
 from petvit.recipe import Recipe
 from petvit.storage.atomic import replacing
 from petvit.storage.cache import key_of
+from petvit.storage.files import file_hash, write_text
 from petvit.training import loop
 from petvit.training.dino import DinoJob
 from petvit.training.objective import Figures, Job
+from petvit.training.packed import require_plain_vit
 from petvit.training.supervised import FinetuneJob
 from petvit.training.team import Team, abandon
 from petvit.workflows.measuring import slicer_for
@@ -52,7 +55,13 @@ def starting_weights(recipe: Recipe, tracer: str) -> str:
     network = load_classifier(encoder.backbone, 2, slicer.size, encoder.pretrained)
     if recipe.pretrain.epochs:
         network = load_backbone(encoder.backbone, encoder.pretrained)
+    check_trainable(network, recipe)
     return weights_digest(network)
+
+
+def check_trainable(network: torch.nn.Module, recipe: Recipe) -> None:
+    if recipe.pretrain.epochs:
+        require_plain_vit(network, recipe.encoder.backbone)
 
 
 @dataclass(eq=False)
@@ -112,11 +121,10 @@ class Trainers:
         settings = settings | {"size": self.recipe.slices.size, "seed": self.recipe.evaluate.seed}
         scans = {name: [self.scans[row].key for row in part] for name, part in rows.items()}
         key = key_of(loop.VERSION, weights, scans, settings, vars(self._slicer))
-        folder = self.space.cache.folder / "training" / key
+        folder = self.space.cache.training / key
         folder.mkdir(parents=True, exist_ok=True)
-        network = folder / loop.NETWORK
         with FileLock(folder / "lock"):  # if another job is training this one, wait for its result
-            if not all((network / name).is_file() for name in (*FILES, loop.HISTORY)):
+            if not loop.is_finished(folder):
                 job = kind(
                     folder=folder,
                     bank=self._bank,
@@ -132,36 +140,38 @@ class Trainers:
                     except BaseException:
                         abandon()
                         raise
-        return network
+        self.space.cache.used.add(f"training/{key}/{loop.NETWORK}/{FILES[1]}")
+        return folder / loop.NETWORK
 
     @cached_property
-    def _slicer(self) -> Any:
+    def _slicer(self) -> Slicer:
         return slicer_for(self.recipe, self.scans[0].entry.tracer)
 
     @cached_property
     def _bank(self) -> Path:
         """A file of every scan's slices, which each process can read without holding it."""
         key = key_of([scan.key for scan in self.scans], vars(self._slicer))
-        path, count = self.space.cache.folder / "training" / f"{key}.npy", len(self.scans)
-        if not path.is_file():
-            with (
-                replacing(path) as new,
-                new.open("wb") as file,
-                self.space.stage("Slices", count) as advance,
-            ):
-                for number, scan in enumerate(self.scans):
-                    slices = self._slicer.stored(
-                        torch.from_numpy(scan.volume(self.space.cache))
-                    ).numpy()
-                    if number == 0:
-                        header = {
-                            "descr": "<f2",
-                            "fortran_order": False,
-                            "shape": (count, *slices.shape),
-                        }
-                        np.lib.format.write_array_header_1_0(file, header)
-                    file.write(slices.astype("<f2").tobytes())
-                    advance()
+        path, count = self.space.cache.training / f"{key}.npy", len(self.scans)
+        seal = path.with_suffix(".sha256")
+        if path.is_file() and seal.is_file() and seal.read_bytes() == file_hash(path).encode():
+            return path
+        with (
+            replacing(path) as new,
+            new.open("wb") as file,
+            self.space.stage("Slices", count) as advance,
+        ):
+            for number, scan in enumerate(self.scans):
+                slices = self._slicer.stored(torch.from_numpy(scan.volume(self.space.cache)))
+                if number == 0:
+                    header = {
+                        "descr": "<f2",
+                        "fortran_order": False,
+                        "shape": (count, *slices.shape),
+                    }
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(slices.numpy().astype("<f2").tobytes())
+                advance()
+        write_text(seal, file_hash(path))
         return path
 
     @contextmanager

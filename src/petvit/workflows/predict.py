@@ -1,5 +1,7 @@
 """`petvit predict`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +16,16 @@ from petvit.model.roster import Recognised, refuse_shared_scans
 from petvit.model.saving import load_model
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Settings
-from petvit.report.pages import write_report
-from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
-from petvit.workflows.applying import extractor_of, matched, prepare_for
+from petvit.workflows.applying import encoder_of, matched, screened
 from petvit.workflows.derivatives import prefixes_of, write_derivatives
-from petvit.workflows.measuring import measure
+from petvit.workflows.measuring import Encoder, measure
+from petvit.workflows.pools import Scheduler
+from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of
 from petvit.workflows.results import PredictResult
 from petvit.workflows.scan_reports import report_scans
-from petvit.workflows.summaries import notes_on, prediction_table, write_metrics
-from petvit.workflows.workspace import workspace
+from petvit.workflows.summaries import notes_on, prediction_table, write_metrics, write_summary
+from petvit.workflows.workspace import Workspace
 
 
 def predict(
@@ -39,6 +41,7 @@ def predict(
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
+    scheduler: Scheduler = None,
     progress: bool = True,
 ) -> PredictResult:
     """Probabilities for raw scans, under the model's own recipe.
@@ -48,62 +51,57 @@ def predict(
     trained on. Only `encoder.backbone` may be set, to a copy of the same weights.
     """
     model = model if isinstance(model, Model) else load_model(model)
-    recipe = model.recipe
     given = read_cohort(
         scans, tracer, fallback_tracer=model.tracer, t1=t1, ct=ct, orientation=orientation
     )
-    cohort, extractor = matched(given, model), extractor_of(model, settings, device)
-    with workspace(output, "predict", jobs=jobs, progress=progress, cache=cache) as space:
-        prepared = prepare_for(model, cohort, space)
-        passed = [scan for scan in prepared if scan.ok]
-        usable, measured = [scan.entry for scan in passed], measure(passed, extractor, space)
-        probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
-        predicted, votes = np.empty(0, int), {}
-        if passed:
-            predicted, probabilities = model.classifier.answer(measured)
-            if recipe.votes:
-                columns = (f"votes_{name}" for name in model.classes)
-                votes = dict(zip(columns, tally(measured.features).T, strict=True))
-            fingerprints = np.array([scan.fingerprint for scan in passed])
-            known = model.everyone.recognise(usable, fingerprints)
-            scores = _external_test(
-                usable, predicted, probabilities, fingerprints, known.trained_on, model
-            )
-        predictions = prediction_table(usable, model, predicted, probabilities).assign(
-            **votes,
-            threshold=model.threshold,
-            training_prevalence=model.prevalence[model.positive],
-            in_training=[entry.subject in known.trained_on for entry in usable],
-        )
+    cohort, encoder = matched(given, model), encoder_of(model, settings, device)
+    space = Workspace(output, "predict", jobs, progress, cache, scheduler, scans)
+    work = partial(_predict, model, encoder, space)
+    sources = model.digest, encoder.extractor.identity
+    return replace(
+        Preparation(cohort, model.recipe.preprocess, space).then(work, *sources), model=model
+    )
 
-        folder, tables = space.folder, write_derivatives(prepared, recipe.preprocess, space)
-        prefixes = prefixes_of(prepared, passed)
-        regions, predictions["report"], own = report_scans(
-            model, extractor, passed, prefixes, measured, predictions, space
+
+def _predict(
+    model: Model, encoder: Encoder, space: Workspace, scans: list[Prepared]
+) -> PredictResult:
+    recipe, prepared = model.recipe, screened(scans, model, space)
+    passed = [scan for scan in prepared if scan.ok]
+    usable, measured = entries_of(passed), measure(passed, encoder, space)
+    probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
+    predicted, votes = np.empty(0, int), {}
+    if passed:
+        predicted, probabilities = model.classifier.answer(measured)
+        if recipe.votes:
+            columns = (f"votes_{name}" for name in model.classes)
+            votes = dict(zip(columns, tally(measured.features).T, strict=True))
+        fingerprints = fingerprints_of(passed)
+        known = model.everyone.recognise(usable, fingerprints)
+        scores = _external_test(
+            usable, predicted, probabilities, fingerprints, known.trained_on, model
         )
-        simulated = model.simulated or any(entry.simulated for entry in cohort)
-        result = PredictResult(
-            folder,
-            *tables,
-            simulated,
-            notes_on(prepared),
-            model,
-            predictions,
-            scores,
-            regions,
-            **vars(known),
+    predictions = prediction_table(usable, model, predicted, probabilities).assign(
+        **votes,
+        threshold=model.threshold,
+        training_prevalence=model.prevalence[model.positive],
+        in_training=[entry.subject in known.trained_on for entry in usable],
+    )
+    tables = write_derivatives(prepared, recipe.preprocess, space)
+    regions, predictions["report"], own = report_scans(
+        model, encoder, passed, prefixes_of(prepared, passed), measured, predictions, space
+    )
+    simulated = model.simulated or any(scan.entry.simulated for scan in prepared)
+    write_table(space.draft / "predictions.tsv", predictions)
+    space.draft.retire("metrics.json")
+    if scores:
+        write_metrics(
+            space.draft / "metrics.json", scores, model, simulated=simulated, **vars(known)
         )
-        write_table(folder / "predictions.tsv", predictions)
-        write_text(folder / "recipe.toml", recipe.to_toml())
-        if scores:
-            write_metrics(
-                folder / "metrics.json", scores, model, simulated=simulated, **vars(known)
-            )
-        else:
-            (folder / "metrics.json").unlink(missing_ok=True)
-        content = vars(result) | {"scans": prepared, "predictions": predictions.to_dict("records")}
-        write_report(result.report, "predict", recipe=recipe, own=own, **content)
-    return result
+    common = space.folder, *tables, simulated, notes_on(prepared)
+    result = PredictResult(*common, model, predictions, scores, regions, **vars(known))
+    rows = predictions.to_dict("records")
+    return write_summary(result, "predict", prepared, recipe, space, own=own, predictions=rows)
 
 
 def _external_test(

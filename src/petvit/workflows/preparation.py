@@ -1,35 +1,28 @@
 """Preprocess a cohort's scans, in parallel and through the cache."""
 
-import gzip
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-import nibabel as nib
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from petvit.brain.grid import MNI
-from petvit.cohorts.cohort import Cohort, Entry
-from petvit.errors import PetvitError, ScanError, blaming
-from petvit.preprocessing import pipeline
-from petvit.preprocessing.reference import reference_region
+from petvit.cohorts.cohort import Cohort, Entry, included
+from petvit.errors import PetvitError, listing
 from petvit.recipe import Preprocess
-from petvit.report.pictures import fit_picture
-from petvit.scans.identity import digest
-from petvit.scans.reading import read_pet, read_scan
 from petvit.storage.cache import Cache, key_of
-from petvit.storage.files import nifti_gz
-from petvit.workflows.parallel import each
+from petvit.storage.images import voxels_of
+from petvit.workflows.hashing import Hashes
+from petvit.workflows.normalising import failure, key_parts, normalised, scan_key
+from petvit.workflows.parallel import Died, each
+from petvit.workflows.pools import threads
+from petvit.workflows.repeating import once
 from petvit.workflows.workspace import Workspace
 
+_Result = TypeVar("_Result")
+
 FILES = ("image", "transform", "GM", "WM", "CSF")
-_NOTHING: dict[str, Any] = {
-    "figures": "{}",
-    "picture": np.empty(0, np.uint8),
-    "regional": [],
-    "fingerprint": [],
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,113 +36,129 @@ class Prepared:
     picture: bytes
     regional: np.ndarray
     fingerprint: np.ndarray
+    kinds: tuple[str, ...]  # those of `FILES` that it has
+
+    @classmethod
+    def of(cls, entry: Entry, key: str, arrays: dict[str, Any]) -> "Prepared":
+        return cls(
+            entry,
+            key,
+            str(arrays["reason"]),
+            json.loads(str(arrays["figures"])),
+            arrays["picture"].tobytes(),
+            np.asarray(arrays["regional"]),
+            np.asarray(arrays["fingerprint"]),
+            tuple(kind for kind in FILES if kind in arrays),
+        )
 
     @property
     def ok(self) -> bool:
         return not self.reason
 
     def files(self, cache: Cache) -> dict[str, bytes]:
-        """Those of `FILES` that it has, as the contents of `.nii.gz` files."""
+        """As the contents of `.nii.gz` files."""
         arrays = cache.get(self.key)
         if arrays is None:
             raise PetvitError(
                 f"the cache {cache.folder} changed during the run; repeat the command"
             )
-        return {name: arrays[name].tobytes() for name in FILES if name in arrays}
+        return {kind: arrays[kind].tobytes() for kind in self.kinds}
 
     def volume(self, cache: Cache) -> np.ndarray:
-        image = nib.Nifti1Image.from_bytes(gzip.decompress(self.files(cache)["image"]))
-        return image.get_fdata(dtype=np.float32)
+        return voxels_of(self.files(cache)["image"])
 
 
-def cache_keys(cohort: Cohort, settings: Preprocess) -> list[str]:
-    """Empty for an excluded scan."""
-    shared = settings.model_dump()
-    if settings.reference_mask:
-        shared["reference"] = key_of(np.flatnonzero(reference_region(settings, "").mask).tolist())
+class Preparation:
+    """Its `keys` are known from the start; an excluded scan's is empty."""
 
-    def key(e: Entry) -> str:
-        images = [None if image is None else digest(image) for image in (e.pet, e.t1, e.ct)]
-        facts = e.tracer, e.smoothed_mm, e.in_mni, e.orientation
-        return key_of(pipeline.VERSION, images, facts, shared)
+    def __init__(self, cohort: Cohort, settings: Preprocess, space: Workspace) -> None:
+        images = [image for entry in included(cohort) for image in entry.images]
+        for image in images:
+            if isinstance(image, Path) and space.folder / "derivatives" in image.resolve().parents:
+                raise PetvitError(
+                    f"the output could overwrite the input {image}; give another folder"
+                )
+        space.protect(settings.reference_mask)
+        self.cohort, self.settings, self.space = cohort, settings, space
+        self._hashes, parts = Hashes(images, space), key_parts(settings)
+        self.keys = [
+            "" if e.excluded else scan_key(e, parts, self._hashes.digests.__getitem__)
+            for e in cohort
+        ]
+        self._entries = {key: e for key, e in zip(self.keys, cohort, strict=True) if key}
+        self._unsettled: dict[str, str] = {}  # reasons that may not hold next time
 
-    return ["" if entry.excluded else key(entry) for entry in cohort]
+    def then(self, work: Callable[[list[Prepared]], _Result], *sources: Any) -> _Result:
+        """Claim the output and do `work`, unless the cohort and the `sources` are as before."""
+        with self.space.claimed():
+            self._catch_up()
+            rows = [
+                (e.subject, e.session, e.label, e.simulated, e.excluded, [*e.columns.items()])
+                for e in self.cohort
+            ]
+            everything = [rows, self.keys, self._unsettled, *sources]
+            return once(self.space, everything, lambda: work(self.scans()))
 
+    def _catch_up(self) -> None:
+        self._hashes.save()
+        absent = [key for key in self._entries if key not in self.space.cache]
+        self._compute([key for key in absent if key not in self._unsettled])
 
-def prepare(
-    cohort: Cohort, keys: list[str], settings: Preprocess, space: Workspace
-) -> list[Prepared]:
-    """A result for every scan. One that fails gets a reason, and the rest go on."""
-    entries = {key: entry for key, entry in zip(keys, cohort, strict=True) if key}
-    found = {key: _summary(arrays) for key in entries if (arrays := space.cache.get(key))}
-    missing = [key for key in entries if key not in found]
-    with space.stage("Preprocessing", len(missing)) as advance:
-        calls = [(entries[key], key, settings, space.cache) for key in missing]
-        seconds = 4 if "t1" in settings.needs(False) else 1.5 if settings.route == "ct" else 0.6
-        for key, summary in zip(missing, each(_compute, calls, space.jobs, seconds), strict=True):
-            found[key] = summary
-            advance()
-    return [
-        Prepared(
-            entry, key, **found[key] if key else _summary(_NOTHING | {"reason": entry.excluded})
-        )
-        for entry, key in zip(cohort, keys, strict=True)
-    ]
+    def scans(self) -> list[Prepared]:
+        """A result for every scan. One that fails gets a reason, and the rest go on."""
+        self._catch_up()
+        scans = [*map(self._read, self.cohort, self.keys)]
+        self._compute([*{key: None for key, s in zip(self.keys, scans, strict=True) if not s}])
+        scans = [
+            s or self._read(e, k) for s, e, k in zip(scans, self.cohort, self.keys, strict=True)
+        ]
+        if None in scans:
+            raise PetvitError(f"the cache {self.space.cache.folder} does not keep what is written")
+        return [scan for scan in scans if scan]
 
+    def _read(self, entry: Entry, key: str) -> Prepared | None:
+        reason = entry.excluded or self._unsettled.get(key)
+        arrays = failure(reason) if reason else self.space.cache.get(key)
+        return Prepared.of(entry, key, arrays) if arrays else None
 
-def is_readable(entry: Entry, settings: Preprocess) -> bool:
-    try:
-        return bool(read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes))
-    except ScanError:
-        return False
-
-
-def _normalised(entry: Entry, settings: Preprocess) -> pipeline.Normalised:
-    pet = read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes)
-    t1 = ct = None
-    if entry.t1 is not None:
-        with blaming("T1"):
-            t1 = read_scan(entry.t1, "MRI", entry.orientation)
-    if entry.ct is not None:
-        with blaming("CT"):
-            ct = read_scan(entry.ct, "CT", entry.orientation, pet.frame_of_reference)
-    return pipeline.normalise(
-        pet, entry.tracer, settings, entry.smoothed_mm, entry.in_mni, t1=t1, ct=ct
-    )
-
-
-def _compute(entry: Entry, key: str, settings: Preprocess, cache: Cache) -> dict[str, Any]:
-    try:
-        with threadpool_limits(1, "blas"):  # idle BLAS threads would spin against torch's
-            result = _normalised(entry, settings)
-    except ScanError as error:
-        # Not cached: renaming the file may mend it, and refusing it again is quick.
-        return _summary(_NOTHING | {"reason": str(error)})
-    arrays = _NOTHING | {
-        "reason": result.fault or "",
-        "figures": json.dumps(result.figures),
-        "picture": _bytes(fit_picture(result.warped, result.anatomy)),
-    }
-    if result.uptake:
-        images = {"image": MNI.image(result.uptake.volume), "transform": result.warp.to_itk()}
-        for name, fractions in (result.tissue_maps or {}).items():
-            images[name] = MNI.image(fractions)
-            images[name].set_data_dtype(np.uint8)
-        arrays |= {name: _bytes(nifti_gz(image)) for name, image in images.items()}
-        arrays |= {"regional": result.uptake.regional, "fingerprint": result.fingerprint}
-    cache.put(key, arrays)
-    return _summary(arrays)
+    def _compute(self, keys: list[str]) -> None:
+        space, settings = self.space, self.settings
+        fit = 4 if "t1" in settings.needs(False) else 1.5 if settings.route == "ct" else 0.65
+        size = sum(self._hashes.sizes[self._entries[key].pet] for key in keys)
+        deadly = any(key_of("died", key) in space.cache for key in keys)
+        calls = ((key, (self._entries[key], key, settings)) for key in keys)
+        # A fit's last digits depend on its threads, so only a scan by itself gets more than one.
+        with (
+            threads(space.jobs if len(self._entries) == 1 else 1),
+            space.cluster(len(keys))
+            or space.processes(len(keys), fit * len(keys) + size / 5e7, deadly) as pool,
+            space.stage("Preprocessing", len(keys)) as advance,
+        ):
+            for key, outcome in each(normalised, calls, pool, space.say):
+                if isinstance(outcome, Died):
+                    space.cache.put(key_of("died", key), {})
+                    self._unsettled[key] = outcome.reason
+                elif isinstance(outcome, str):
+                    self._unsettled[key] = outcome
+                else:
+                    space.cache.put(key, outcome)
+                advance()
 
 
-def _bytes(content: bytes) -> np.ndarray:
-    return np.frombuffer(content, np.uint8)
+def passed(scans: list[Prepared]) -> list[Prepared]:
+    """Those that passed their checks, for a command that needs at least one."""
+    if not any(scan.ok for scan in scans):
+        raise PetvitError(listing("no scan passed its checks", reasons(scans)))
+    return [scan for scan in scans if scan.ok]
 
 
-def _summary(arrays: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "reason": str(arrays["reason"]),
-        "figures": json.loads(str(arrays["figures"])),
-        "picture": arrays["picture"].tobytes(),
-        "regional": np.asarray(arrays["regional"]),
-        "fingerprint": np.asarray(arrays["fingerprint"]),
-    }
+def reasons(scans: list[Prepared]) -> list[str]:
+    return [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
+
+
+def entries_of(scans: list[Prepared]) -> list[Entry]:
+    return [scan.entry for scan in scans]
+
+
+def fingerprints_of(scans: list[Prepared]) -> np.ndarray:
+    return np.array([scan.fingerprint for scan in scans])

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +12,7 @@ from petvit.cohorts.cohort import EXCLUDED
 from petvit.errors import listing
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
+from petvit.storage.packing import UNPACKED
 from petvit.workflows.review import Review
 
 _SIMULATED = "SIMULATED DATA: these results say nothing about patients."
@@ -57,7 +58,7 @@ class PreprocessResult:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RunResult(PreprocessResult):
-    model: Model
+    model: Model = field(metadata=UNPACKED)
     predictions: pd.DataFrame
     scores: dict[str, Scores]
     regions: pd.DataFrame
@@ -80,7 +81,7 @@ class RunResult(PreprocessResult):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictResult(PreprocessResult):
-    model: Model
+    model: Model = field(metadata=UNPACKED)
     predictions: pd.DataFrame
     scores: dict[str, Scores]  # empty unless labelled scans of new people were given
     regions: pd.DataFrame  # a row per scan and region
@@ -113,7 +114,7 @@ class PredictResult(PreprocessResult):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class UpdateResult(PreprocessResult):
-    model: Model
+    model: Model = field(metadata=UNPACKED)
     added: int
 
     def _findings(self) -> list[str]:

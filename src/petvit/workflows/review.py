@@ -47,9 +47,9 @@ def review(
     primary: str,
     held_out: dict[int, np.ndarray | None],
     settings: Evaluate,
-    refit: Callable[[np.ndarray], Outcomes],
+    refit: Callable[[np.ndarray], np.ndarray],
 ) -> Review:
-    """`held_out` has each fold's inner answers; `refit` cross-validates under other labels."""
+    """`held_out` has each fold's inner answers; `refit` gives the AUCs under other labels."""
     seed, folds, pet = settings.seed, split.folds[0], scores[primary].outcomes
     truth, tested = np.array([classes.index(entry.label) for entry in cohort]), folds != UNTESTED
 
@@ -94,7 +94,7 @@ def _permutation(
     truth: np.ndarray,
     split: Split,
     settings: Evaluate,
-    refit: Callable[[np.ndarray], Outcomes],
+    refit: Callable[[np.ndarray], np.ndarray],
 ) -> Permutation | None:
     pet = scores.outcomes
     if all(
@@ -105,8 +105,7 @@ def _permutation(
         labels = shuffles(pet.truth, pet.people, pet.folds, RESAMPLES, settings.seed)
         return permutation_test(pet, mean_auc(pet, labels), refitted=False)
     labels = shuffles(truth, split.people, split.folds[0], settings.permutations, settings.seed)
-    null = [mean_auc(outcomes, outcomes.truth[None])[0] for outcomes in map(refit, labels)]
-    return permutation_test(pet, np.array(null), refitted=True)
+    return permutation_test(pet, refit(labels), refitted=True)
 
 
 def _by_site(pet: Outcomes, site: np.ndarray, classes: tuple[str, ...], seed: int) -> pd.DataFrame:

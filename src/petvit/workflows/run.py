@@ -23,16 +23,17 @@ from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.training.loop import train
 from petvit.training.team import join
 from petvit.workflows.cohort import search_of, write_cohort
-from petvit.workflows.derivatives import prefixes_of, protect_inputs, write_derivatives
+from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
-from petvit.workflows.measuring import export_features
-from petvit.workflows.preparation import Prepared, prepare
+from petvit.workflows.measuring import export_features, protect_backbone
+from petvit.workflows.pools import Scheduler
+from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of
 from petvit.workflows.publishing import answer_tables, publish
 from petvit.workflows.results import FoldResult, RunResult
-from petvit.workflows.study import Study, divide, plan_study
+from petvit.workflows.study import Study, divide, plan_study, refuse_copies
 from petvit.workflows.summaries import notes_on, training_notes
 from petvit.workflows.testing import examine
-from petvit.workflows.workspace import Workspace, workspace
+from petvit.workflows.workspace import Workspace
 
 
 def run(
@@ -57,6 +58,7 @@ def run(
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
+    scheduler: Scheduler = None,
     progress: bool = True,
 ) -> Any:
     """Cross-validate on a cohort table (a path or a DataFrame), then fit on everyone and save.
@@ -83,32 +85,32 @@ def run(
     study = plan_study(
         read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds), recipe
     )
-    start = Start.of(recipe, study.tracer, team)
-    with workspace(
-        output,
-        "run",
-        jobs=jobs,
-        progress=progress,
-        cache=cache,
-        after="preprocess",
-        alone=fold is None,
-    ) as space:
-        if gathered and fold is None:
-            listed = write_cohort(gathered, space.folder / "cohort.tsv")
-            space.say(str(listed))
-            study.notes.append(
-                f"{len(listed.exclusions)} scans or people of the folder and its tables are "
-                f"not in the cohort; {listed.exclusions_path.name} says why."
-            )
-        if fold is None:
-            return run_study(study, start, space, features)
-        networks = _networks(study, start, space, 1)[1]
-        if not 0 <= fold <= networks.split.count:
-            raise PetvitError(
-                f"--fold is {fold}; give 0 to {networks.split.count}, the final model"
-            )
-        networks.measure(fold)
-        return FoldResult(space.folder, fold)
+    space = Workspace(output, "run", jobs, progress, cache, scheduler, cohort)
+    start = Start.of(recipe, study.tracer, team, device)
+    if fold is not None:
+        return _train_fold(study, start, space, fold)
+    if gathered:
+        with space.claimed():
+            listed = write_cohort(gathered, space.folder / "cohort.tsv", search)
+        space.say(str(listed))
+        study.notes.append(
+            f"{len(listed.exclusions)} scans or people of the folder and its tables are "
+            f"not in the cohort; {listed.exclusions_path.name} says why."
+        )
+    space.protect(*search.tables)
+    return run_study(study, start, space, features)
+
+
+def run_study(study: Study, start: Start, space: Workspace, export: bool) -> RunResult:
+    recipe = study.recipe
+    protect_backbone(recipe, space)
+    seen = backbone_roster(recipe.encoder.backbone)
+    network = start.encoder.extractor.identity if start.encoder else start.weights
+    result = _preparation(study, space).then(
+        lambda prepared: _study(_networks(study, start, prepared, space), prepared, export),
+        *(recipe.model_dump(), study.notes, export, network, seen and vars(seen)),
+    )
+    return replace(result, model=load_model(space.folder))
 
 
 def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
@@ -122,25 +124,40 @@ def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
     return gathered.cohort, gathered
 
 
+def _preparation(study: Study, space: Workspace) -> Preparation:
+    preparation = Preparation(study.cohort, study.recipe.preprocess, space)
+    refuse_copies(study, preparation.keys)
+    return preparation
+
+
+def _train_fold(study: Study, start: Start, space: Workspace, fold: int) -> FoldResult:
+    preparation = _preparation(study, space)
+    with space.claimed(alone=False):
+        networks = _networks(study, start, preparation.scans(), space, 1)
+        if not 0 <= fold <= networks.split.count:
+            raise PetvitError(
+                f"--fold is {fold}; give 0 to {networks.split.count}, the final model"
+            )
+        networks.measure(fold)
+    return FoldResult(space.folder, fold)
+
+
 def _networks(
-    study: Study, start: Start, space: Workspace, count: int | None = None
-) -> tuple[list[Prepared], FoldNetworks]:
-    """Preprocess and split, and make sure that no tested person has been seen before."""
-    protect_inputs(study.cohort, space)
-    prepared = prepare(study.cohort, study.keys, study.recipe.preprocess, space)
+    study: Study, start: Start, prepared: list[Prepared], space: Workspace, count: int | None = None
+) -> FoldNetworks:
+    """Split the scans, and make sure that no tested person has been seen before."""
     scans, split = divide(prepared, study)
-    cohort, fingerprints = [s.entry for s in scans], np.array([s.fingerprint for s in scans])
+    cohort, fingerprints = entries_of(scans), fingerprints_of(scans)
     refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, fingerprints))
     if roster := backbone_roster(study.recipe.encoder.backbone):
         tested = np.flatnonzero(split.folds[0] != UNTESTED).tolist()
         refuse_seen(roster, [cohort[row] for row in tested], fingerprints[tested])
-    return prepared, FoldNetworks(study, start, scans, split, space, count)
+    return FoldNetworks(study, start, scans, split, space, count)
 
 
-def run_study(study: Study, start: Start, space: Workspace, export: bool) -> RunResult:
-    recipe, folder = study.recipe, space.folder
-    prepared, networks = _networks(study, start, space)
-    scans, split = networks.scans, networks.split
+def _study(networks: FoldNetworks, prepared: list[Prepared], export: bool) -> RunResult:
+    study, scans, split, space = networks.study, networks.scans, networks.split, networks.space
+    recipe = study.recipe
     for fold in range(split.count + 1):
         final = networks.measure(fold)
     tables = write_derivatives(prepared, recipe.preprocess, space)
@@ -149,35 +166,26 @@ def run_study(study: Study, start: Start, space: Workspace, export: bool) -> Run
     small = len(scans) < 300 and recipe.classifier.unit == "scan"
     with threadpool_limits(1 if small else None, "blas"):
         tested = examine(networks, prefixes_of(prepared, scans))
-        known = np.flatnonzero(split.known(split.count))
-        model = fit_model(
-            [scans[row].entry for row in known],
-            final.measured[known],
-            np.array([scans[row].fingerprint for row in known]),
-            study.classes,
-            final.recipe,
-            final.weights,
-            backbone_roster(recipe.encoder.backbone),
-            tested.norms,
-        )
-    save_model(model, folder / "model")
-    # A trained network now lies in the model's folder, and no longer depends on the cache.
-    model = load_model(folder) if recipe.trains else replace(model, folder=folder / "model")
+        rows = np.flatnonzero(split.known(split.count))
+        known = [scans[row] for row in rows]
+        with space.stage("Final model", int(not small)) as advance:
+            model = fit_model(
+                entries_of(known),
+                final.measured if len(known) == len(scans) else final.measured[rows],
+                fingerprints_of(known),
+                study.classes,
+                final.recipe,
+                final.weights,
+                backbone_roster(recipe.encoder.backbone),
+                tested.norms,
+            )
+            advance()
+    save_model(model, space.draft)
     notes = notes_on(prepared) + study.notes + training_notes(recipe)
     if capped := sum(scan.ok for scan in prepared) - len(scans):
         notes.append(f"evaluate.per_class left out {capped} scans, which folds.tsv does not list.")
     answers = answer_tables(networks, model, tested.scores)
-    result = RunResult(
-        folder,
-        *tables,
-        model.simulated,
-        notes,
-        model,
-        answers[recipe.classifier.primary],
-        tested.scores,
-        tested.maps.regions(),
-        tested.review,
-    )
+    common = space.folder, *tables, model.simulated, notes
+    own = answers[recipe.classifier.primary], tested.scores, tested.maps.regions(), tested.review
     export_features(scans, final.measured if export else None, space)
-    publish(result, answers, tested.maps, networks, prepared)
-    return result
+    return publish(RunResult(*common, model, *own), answers, tested.maps, networks, prepared)

@@ -1,6 +1,5 @@
 """Explain each scan that `predict` gave a probability, and write its report."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,20 @@ from petvit.model.model import Model
 from petvit.model.norms import z_reference
 from petvit.report.brains import brain_views
 from petvit.report.pages import write_report
-from petvit.storage.atomic import replacing
 from petvit.storage.tables import write_table
-from petvit.workflows.explaining import explain, write_maps
-from petvit.workflows.measuring import Extractor
+from petvit.workflows.derivatives import file_names
+from petvit.workflows.explaining import attention_maps, evidence_map, pool_for, write_maps
+from petvit.workflows.measuring import Encoder, Extractor, attention_of
+from petvit.workflows.parallel import in_order
 from petvit.workflows.preparation import Prepared
 from petvit.workflows.workspace import Workspace
+
+_COLUMNS = ["subject", "session", "region", "hemisphere", "evidence", "attention", "z"]
 
 
 def report_scans(
     model: Model,
-    extractor: Extractor,
+    encoder: Encoder,
     scans: list[Prepared],
     prefixes: list[str],
     measured: Measurements,
@@ -32,56 +34,55 @@ def report_scans(
     space: Workspace,
 ) -> tuple[pd.DataFrame, list[str], dict[str, Any] | None]:
     """Returns every scan's regions, each report's path and, for a single scan, its content."""
-    severity = severity_order(model.classes)
+    severity, answers = severity_order(model.classes), predictions.to_dict("records")
     name, voi = z_reference(model.tracer, model.recipe.preprocess)
-    explainer = _explainer(model, extractor)
+    explainer = _explainer(model, encoder.extractor)
     usual = explainer.inputs[None]
     start = model.classifier.answer(Measurements(usual, usual))[1][0, severity[-1]]
-    tables, paths, content = [], [], None
+    paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
+
+    def report(row: int) -> dict[str, Any]:
+        scan, own = scans[row], measured[np.array([row])]
+        volume, z = scan.volume(space.cache), np.full(len(scan.regional), np.nan)
+        maps = evidence_map(scan, volume, own, explainer, space)
+        maps |= attention_maps(attention_of(scan, encoder, space), encoder.extractor.slicer)
+        if model.norms:
+            maps["z"], z = model.norms.z_scores(volume, scan.regional, severity[0], voi)
+        write_maps(maps, file_names(prefixes[row], model.tracer), space)
+        regions = region_table(maps.get("evidence"), maps.get("attention"))
+        content = {
+            "scan": scan,
+            "prediction": answers[row],
+            "regions": regions.assign(z=z, subject=scan.entry.subject, session=scan.entry.session),
+            "views": brain_views(maps | {"uptake": volume}),
+            "z_reference": name,
+            "start": start,
+            "slices": own.features[0] if model.recipe.votes else None,
+        }
+        simulated = model.simulated or scan.entry.simulated
+        write_report(
+            space.draft / paths[row],
+            "scan",
+            model=model,
+            simulated=simulated,
+            notes=[],
+            own=content,
+        )
+        return content
+
+    tables, content = [], None
     with (
-        replacing(space.folder / "reports") as folder,
+        pool_for(explainer, len(scans), space) as pool,
         space.stage("Reports", len(scans)) as advance,
     ):
-        folder.mkdir()
-        for row, (scan, prediction) in enumerate(
-            zip(scans, predictions.to_dict("records"), strict=True)
-        ):
-            own, volume = measured[np.array([row])], scan.volume(space.cache)
-            maps, z = (
-                explain(scan, own, explainer, space),
-                np.full(len(scan.regional), np.nan),
-            )
-            if model.norms:
-                z_map, z = model.norms.z_scores(volume, scan.regional, severity[0], voi)
-                maps = replace(maps, z=z_map)
-            write_maps(maps, prefixes[row], model.tracer, space)
-            regions = region_table(maps.evidence, maps.attention).assign(z=z)
-            content = {
-                "scan": scan,
-                "prediction": prediction,
-                "regions": regions,
-                "views": brain_views(maps.evidence, maps.attention, maps.z, volume),
-                "z_reference": name,
-                "start": start,
-                "slices": own.features[0] if model.recipe.votes else None,
-            }
-            paths.append(f"reports/{prefixes[row].rpartition('/')[2]}.html")
-            simulated = model.simulated or scan.entry.simulated
-            write_report(
-                folder / paths[-1].removeprefix("reports/"),
-                "scan",
-                model=model,
-                simulated=simulated,
-                notes=[],
-                own=content,
-            )
-            tables.append(regions.assign(subject=scan.entry.subject, session=scan.entry.session))
+        for content in in_order(report, range(len(scans)), pool):
+            tables.append(content["regions"])
             advance()
-    columns = ["subject", "session", "region", "hemisphere", "evidence", "attention", "z"]
     table = (
-        pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+        pd.concat(tables, ignore_index=True)[_COLUMNS] if tables else pd.DataFrame(columns=_COLUMNS)
     )
-    write_table(space.folder / "regions.tsv", table)
+    write_table(space.draft / "regions.tsv", table)
+    space.draft.retire_like("reports", r"sub-[^\W_]+(_ses-[^\W_]+)?\.html")
     return table, paths, content if len(scans) == 1 else None
 
 
@@ -90,5 +91,4 @@ def _explainer(model: Model, extractor: Extractor) -> Explainer:
     if model.norms:
         return Explainer(classifier, extractor, severity, *model.norms.baseline(severity[0]))
     assert isinstance(classifier, Classifier)  # format 1 has only the mean of all its scans
-    mean = classifier.projection.mean
-    return Explainer(classifier, extractor, severity, mean, None)
+    return Explainer(classifier, extractor, severity, classifier.projection.mean, None)

@@ -13,10 +13,12 @@ from petvit.scans.tracers import is_amyloid, tracer_named
 from petvit.simulation.heads import invent_head
 from petvit.simulation.scanner import acquire
 from petvit.simulation.uptake import paint
-from petvit.storage.files import nifti_gz, write_bytes
+from petvit.storage.files import write_bytes
+from petvit.storage.images import nifti_gz
 from petvit.storage.tables import write_table
-from petvit.workflows.parallel import each
-from petvit.workflows.workspace import workspace
+from petvit.workflows.parallel import Died, each
+from petvit.workflows.repeating import once
+from petvit.workflows.workspace import Workspace
 
 MAX_SCANS = 20_000
 
@@ -61,28 +63,31 @@ def simulate(
         raise PetvitError(f"effect is {effect}; for {tracer} give a share from 0 to {most}")
     if seed < 0:
         raise PetvitError(f"seed is {seed}; give 0 or more")
-    rows = []
-    with workspace(output, "simulate", jobs=jobs, progress=progress) as space:
+    space = Workspace(output, "simulate", jobs, progress)
+
+    def work() -> SimulateResult:
+        severities = [(healthy + effect * (number % 2), spread) for number in range(people)]
         calls = [
-            (
-                space.folder,
-                tracer,
-                number,
-                sessions,
-                (healthy + effect * (number % 2), spread),
-                seed,
-            )
-            for number in range(people)
+            (n, (space.draft.root, tracer, n, sessions, s, seed)) for n, s in enumerate(severities)
         ]
-        with space.stage("Simulating", people) as advance:
-            for scans in each(_person, calls, space.jobs):
-                rows += scans
+        made = {}
+        with (
+            space.processes(people, 0.3 * people * sessions) as pool,
+            space.stage("Simulating", people) as advance,
+        ):
+            for number, outcome in each(_person, calls, pool, space.say):
+                if isinstance(outcome, Died):
+                    raise PetvitError(f"cannot simulate person {number + 1}: {outcome.reason}")
+                made[number] = outcome
                 advance()
-        truth = pd.DataFrame(rows)
+        truth = pd.DataFrame([row for number in range(people) for row in made[number]])
         cohort = truth[["subject", "session", "pet", "label"]].assign(tracer=tracer, simulated=True)
-        write_table(space.folder / "truth.tsv", truth)
-        write_table(space.folder / "cohort.tsv", cohort)
-    return SimulateResult(space.folder / "cohort.tsv", truth)
+        write_table(space.draft / "truth.tsv", truth)
+        write_table(space.draft / "cohort.tsv", cohort)
+        return SimulateResult(space.folder / "cohort.tsv", truth)
+
+    with space.claimed():
+        return once(space, [tracer, people, sessions, effect, seed], work)
 
 
 def _person(

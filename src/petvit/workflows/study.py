@@ -1,5 +1,7 @@
 """Plan a study: its classes, and who is trained on and who is tested."""
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,14 +10,15 @@ from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.labels import label_key, order_classes
 from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
-from petvit.errors import PetvitError, listing
+from petvit.errors import PetvitError, ScanError, listing
 from petvit.evaluation.folds import people_per_class
 from petvit.evaluation.splits import Split, given_split, site_split, split_people, within_cap
 from petvit.model.model import people_of
 from petvit.model.roster import refuse_shared_scans
 from petvit.recipe import Evaluate, Recipe
 from petvit.storage.tables import header_key
-from petvit.workflows.preparation import Prepared, cache_keys, is_readable
+from petvit.workflows.normalising import read_images
+from petvit.workflows.preparation import Prepared, entries_of, reasons
 
 ABNORMAL = "abnormal"
 _ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -27,7 +30,6 @@ class Study:
     """A cohort that has passed every check which needs no preprocessing."""
 
     cohort: Cohort
-    keys: list[str]
     classes: tuple[str, ...]
     recipe: Recipe
     tracer: str
@@ -47,17 +49,26 @@ def plan_study(given: Cohort, recipe: Recipe) -> Study:
     classes = order_classes((entry.label for entry in cohort), recipe.evaluate.positive)
     _split(cohort, classes, recipe.evaluate)
     refuse_telling_mix(cohort, settings)
-    keys = cache_keys(everyone, settings)
-    _, first, content, copies = np.unique_all([key for key in keys if key])
-    # Two failed downloads are often identical too, but they are only failed scans.
-    files = zip(first.tolist(), copies.tolist(), strict=True)
-    copied = np.array([n > 1 and is_readable(cohort[at], settings) for at, n in files])
-    refuse_shared_scans(cohort, (content[:, None] == content) & copied[content])
     notes = unused_images(given, settings)
     if recipe.evaluate.folds and any(entry.columns.get("split") for entry in cohort):
         notes.append("The split column was not used; that takes evaluate.folds=0.")
     recipe = recipe.changed({"evaluate.positive": classes[-1]})
-    return Study(everyone, keys, classes, recipe, tracer, notes)
+    return Study(everyone, classes, recipe, tracer, notes)
+
+
+def refuse_copies(study: Study, keys: list[str]) -> None:
+    """Raise if two people have the same files. `keys` are those of preprocessing."""
+    groups = defaultdict(list)
+    for key, entry in zip(keys, study.cohort, strict=True):
+        groups[key].append(entry)
+    copies = []
+    for key, entries in groups.items():
+        if key and len({entry.person for entry in entries}) > 1:
+            with suppress(ScanError):  # two failed downloads are often the same, but only fail
+                read_images(entries[0], study.recipe.preprocess)
+                copies += [(key, entry) for entry in entries]
+    content = np.array([key for key, _ in copies], str)
+    refuse_shared_scans([entry for _, entry in copies], content[:, None] == content)
 
 
 def merged(cohort: Cohort, settings: Evaluate) -> Cohort:
@@ -70,11 +81,10 @@ def divide(scans: list[Prepared], study: Study) -> tuple[list[Prepared], Split]:
     """The scans that take part, of those that passed their checks, and their split."""
     passed = [scan for scan in scans if scan.ok]
     try:
-        kept, split = _split([scan.entry for scan in passed], study.classes, study.recipe.evaluate)
+        kept, split = _split(entries_of(passed), study.classes, study.recipe.evaluate)
     except PetvitError as error:
-        failures = [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
         heading = "too many scans failed their checks (`petvit preprocess` shows their fits)"
-        raise PetvitError(f"{listing(heading, failures)}\n{error}") from error
+        raise PetvitError(f"{listing(heading, reasons(scans))}\n{error}") from error
     return [scan for scan, keep in zip(passed, kept, strict=True) if keep], split
 
 

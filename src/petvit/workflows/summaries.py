@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,39 @@ from petvit.encoding.backbone import is_folder
 from petvit.evaluation.scores import Estimate, Scores
 from petvit.model.model import Model
 from petvit.recipe import Recipe
-from petvit.storage.files import write_json
+from petvit.report.pages import write_report
+from petvit.storage.files import write_json, write_text
 from petvit.storage.tables import write_table
 from petvit.training.objective import Figures
 from petvit.workflows.derivatives import identities
 from petvit.workflows.preparation import Prepared
+from petvit.workflows.results import PreprocessResult
+from petvit.workflows.workspace import Workspace
+
+_Result = TypeVar("_Result", bound=PreprocessResult)
+
+_FITS_PER_PAGE = 500  # about 10 MB
+
+
+def write_summary(
+    result: _Result,
+    template: str,
+    scans: list[Prepared],
+    recipe: Recipe,
+    space: Workspace,
+    /,
+    **more: Any,
+) -> _Result:
+    """Write the recipe, and the report with each scan's fit: the worst first, the rest apart."""
+    fits = sorted((s for s in scans if s.picture), key=lambda s: (s.ok, s.figures["fit"]))
+    pages = [fits[at : at + _FITS_PER_PAGE] for at in range(0, len(fits) or 1, _FITS_PER_PAGE)]
+    content = vars(result) | {"scans": scans, "recipe": recipe, "pages": len(pages)} | more
+    write_text(space.draft / "recipe.toml", recipe.to_toml())
+    write_report(space.draft / "report.html", template, fits=pages[0], page=1, **content)
+    space.draft.retire_like("fits", r"\d+\.html")
+    for page, own in enumerate(pages[1:], start=2):
+        write_report(space.draft / f"fits/{page}.html", "fits", fits=own, page=page, **content)
+    return result
 
 
 def training_notes(recipe: Recipe) -> list[str]:
@@ -31,7 +59,7 @@ def training_notes(recipe: Recipe) -> list[str]:
 
 
 def write_history(
-    folder: Path, histories: Mapping[str, Mapping[str, list[Figures]]]
+    space: Workspace, histories: Mapping[str, Mapping[str, list[Figures]]]
 ) -> pd.DataFrame:
     """Write `training.tsv`, a row per network, stage and epoch; or remove an earlier run's."""
     table = pd.DataFrame(
@@ -40,10 +68,9 @@ def write_history(
         for stage, rows in stages.items()
         for row in rows
     )
+    space.draft.retire("training.tsv")
     if histories:
-        write_table(folder / "training.tsv", table)
-    else:
-        (folder / "training.tsv").unlink(missing_ok=True)
+        write_table(space.draft / "training.tsv", table)
     return table
 
 

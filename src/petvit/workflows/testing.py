@@ -1,5 +1,6 @@
 """Test a study's classifiers fold by fold, and explain each scan by the model that tested it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -9,18 +10,33 @@ import numpy as np
 from petvit.classifiers.fitting import (
     UNTOUCHED,
     Classifier,
-    Measurements,
     Voter,
     fit_classifiers,
     scored_with,
 )
-from petvit.classifiers.validation import cross_validate
-from petvit.evaluation.scores import Outcomes, Scores, score
+from petvit.classifiers.validation import Fit, cross_validate
+from petvit.evaluation.permutation import mean_auc
+from petvit.evaluation.scores import Scores, score
+from petvit.evaluation.splits import UNTESTED
 from petvit.explanation.evidence import Explainer
 from petvit.model.norms import Norms
-from petvit.workflows.explaining import GroupMaps, explain, norms_of, write_maps
+from petvit.storage.cache import key_of
+from petvit.workflows.derivatives import file_names
+from petvit.workflows.explaining import (
+    GroupMaps,
+    MapSums,
+    attention_maps,
+    evidence_map,
+    norms_of,
+    pool_for,
+    write_maps,
+)
 from petvit.workflows.folding import FoldNetworks
+from petvit.workflows.measuring import attention_of, features_key, slicer_for
+from petvit.workflows.parallel import in_order
+from petvit.workflows.preparation import entries_of
 from petvit.workflows.review import Review, review
+from petvit.workflows.tasks import installation
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,64 +55,101 @@ def examine(networks: FoldNetworks, prefixes: list[str]) -> Examined:
     fit = partial(
         fit_classifiers, settings=recipe.classifier, seed=seed, severity=networks.severity
     )
-    final = networks.measure(split.count).measured
-    parts = {
-        fold: norms_of([scans[row] for row in rows], final[rows], study.classes, recipe, space)
-        for fold in np.unique(first).tolist()
-        for rows in [np.flatnonzero(first == fold)]
-    }
-    maps, held_out = GroupMaps(study.classes), {}
+    sums, held_out, parts = MapSums(), {}, dict[int, Norms]()
 
     def norms_without(fold: int) -> Norms:
         return reduce(add, (part for other, part in parts.items() if other != fold))
 
     def after(fold: int, fitted: dict[str, Classifier | Voter]) -> None:
         if fold in parts:
-            classifier, measured = fitted[primary], networks.measure(fold).measured
-            held_out[fold] = classifier.held_out
-            inputs = measured.read_by(primary)[(first != fold) & (truth == least)].mean(
-                axis=0, dtype=np.float32
+            held_out[fold] = fitted[primary].held_out
+            rows, inputs = (
+                (first != fold) & (truth == least),
+                networks.features(fold).read_by(primary),
             )
-            volume = norms_without(fold).baseline(least)[1]
             explainer = Explainer(
-                classifier, networks.extractor(fold), networks.severity, inputs, volume
+                fitted[primary],
+                networks.encoder(fold).extractor,
+                networks.severity,
+                inputs[rows].mean(axis=0, dtype=np.float32),
+                norms_without(fold).baseline(least)[1],
             )
-            for row in np.flatnonzero(first == fold):
-                own = explain(scans[row], measured[np.array([row])], explainer, space)
-                write_maps(own, prefixes[row], study.tracer, space)
-                maps.add(scans[row].entry, own)
-        advance()
+            _explain(networks, fold, explainer, prefixes, sums, advance)
+        else:
+            for _ in range((split.folds == fold).sum()):
+                advance()
 
-    def own_features(fold: int) -> Measurements:
-        return networks.measure(fold).measured
+    with space.stage("Testing", int((split.folds != UNTESTED).sum())) as advance:
+        final, folds = networks.features(split.count), np.unique(first).tolist()
 
-    with space.stage("Testing", split.count) as advance:
+        def norms_in(fold: int) -> Norms:
+            rows = np.flatnonzero(first == fold)
+            return norms_of([scans[row] for row in rows], final[rows], study.classes, recipe, space)
+
+        with space.threads(len(folds)) as pool:
+            parts.update(zip(folds, in_order(norms_in, folds, pool), strict=True))
+        every = partial(fit, scored_with(primary))
         rounds = [
-            cross_validate(
-                own_features, truth, split.people, folds, partial(fit, scored_with(primary)), after
-            )
-            for folds in split.folds
+            cross_validate(networks.features, truth, split.people, numbers, every, after)
+            for numbers in split.folds
         ]
+    alone = partial(fit, [primary])
     if recipe.pretrain.epochs and not recipe.votes:
         untouched = networks.untouched()
-        for answers, folds in zip(rounds, split.folds, strict=True):
-            before = cross_validate(
-                lambda _: untouched, truth, split.people, folds, partial(fit, [primary])
-            )
+        for answers, numbers in zip(rounds, split.folds, strict=True):
+            before = cross_validate(lambda _: untouched, truth, split.people, numbers, alone)
             answers[UNTOUCHED] = before[primary]
     scores = {name: score([answers[name] for answers in rounds], seed) for name in rounds[0]}
-
-    with space.stage("Permutations", recipe.evaluate.permutations) as advance:
-
-        def refit(labels: np.ndarray) -> Outcomes:
-            shuffled = cross_validate(
-                own_features, labels, split.people, first, partial(fit, [primary])
-            )[primary]
-            advance()
-            return shuffled
-
-        cohort = [scan.entry for scan in scans]
-        checks = review(
-            cohort, study.classes, split, scores, primary, held_out, recipe.evaluate, refit
-        )
+    refit = partial(_refitted, networks, alone)
+    checks = review(
+        entries_of(scans), study.classes, split, scores, primary, held_out, recipe.evaluate, refit
+    )
+    maps = sums.means(study.classes, slicer_for(recipe, study.tracer))
     return Examined(scores, maps, checks, norms_without(split.count if split.roles is None else 0))
+
+
+def _explain(
+    networks: FoldNetworks,
+    fold: int,
+    explainer: Explainer,
+    prefixes: list[str],
+    sums: MapSums,
+    advance: Callable[[], None],
+) -> None:
+    """Write the maps of a fold's scans, and add them to the sums."""
+    space, encoder, measured = networks.space, networks.encoder(fold), networks.features(fold)
+
+    def explain(row: int) -> tuple[np.ndarray, np.ndarray | None]:
+        scan, names = networks.scans[row], file_names(prefixes[row], networks.study.tracer)
+        volume, cells = scan.volume(space.cache), attention_of(scan, encoder, space)
+        maps = evidence_map(scan, volume, measured[np.array([row])], explainer, space)
+        key = key_of(installation(), features_key(scan, encoder.extractor))
+        if cells is not None and not space.draft.keeps(key, names["attention"], names["heads"]):
+            maps |= attention_maps(cells, encoder.extractor.slicer)
+        write_maps(maps, names, space)
+        return maps["evidence"], cells
+
+    rows = np.flatnonzero(networks.split.folds[0] == fold).tolist()
+    with pool_for(explainer, len(rows), space) as pool:
+        for row, explained in zip(rows, in_order(explain, rows, pool), strict=True):
+            sums.add(networks.scans[row].entry, *explained)
+            advance()
+
+
+def _refitted(networks: FoldNetworks, fit: Fit, shuffles: np.ndarray) -> np.ndarray:
+    """The AUC under each row of labels. They can take hours, so each is kept in the cache."""
+    space, split, recipe = networks.space, networks.split, networks.study.recipe
+    folds, keys = split.folds[0], [scan.key for scan in networks.scans]
+    weights = [networks.measure(fold).weights for fold in range(split.count)]
+    study = key_of(installation(), keys, weights, recipe.model_dump(), folds, split.people)
+
+    def auc(labels: np.ndarray) -> np.ndarray:
+        [outcomes] = cross_validate(networks.features, labels, split.people, folds, fit).values()
+        return mean_auc(outcomes, outcomes.truth[None])
+
+    aucs = []
+    with space.stage("Permutations", len(shuffles)) as advance:
+        for labels in shuffles:
+            aucs.append(space.cache.array(key_of(study, labels), partial(auc, labels)))
+            advance()
+    return np.concatenate(aucs)

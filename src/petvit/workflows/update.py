@@ -1,25 +1,24 @@
 """`petvit update`."""
 
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
-from petvit.errors import PetvitError, listing
+from petvit.errors import PetvitError
 from petvit.model.model import Model
 from petvit.model.saving import load_model, save_model
 from petvit.model.updating import require_elm, updated
 from petvit.recipe import Settings
-from petvit.report.pages import write_report
-from petvit.storage.files import write_text
-from petvit.workflows.applying import extractor_of, matched, prepare_for
+from petvit.workflows.applying import encoder_of, matched, screened
 from petvit.workflows.derivatives import write_derivatives
 from petvit.workflows.explaining import norms_of
 from petvit.workflows.measuring import measure
+from petvit.workflows.pools import Scheduler
+from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of, passed
 from petvit.workflows.results import UpdateResult
-from petvit.workflows.summaries import notes_on
-from petvit.workflows.workspace import workspace
+from petvit.workflows.summaries import notes_on, write_summary
+from petvit.workflows.workspace import Workspace
 
 
 def update(
@@ -33,6 +32,7 @@ def update(
     jobs: int | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
+    scheduler: Scheduler = None,
     progress: bool = True,
 ) -> UpdateResult:
     """Add labelled scans to an ELM model, as a new model in `output/model`.
@@ -46,25 +46,22 @@ def update(
     given = read_cohort(
         cohort, tracer, labelled=True, fallback_tracer=old.tracer, orientation=orientation
     )
-    entries, extractor = matched(given, old), extractor_of(old, settings, device)
-    with workspace(output, "update", jobs=jobs, progress=progress, cache=cache) as space:
-        prepared = prepare_for(old, entries, space)
-        passed = [scan for scan in prepared if scan.ok]
-        if not passed:
-            reasons = [f"{scan.entry.name}: {scan.reason}" for scan in prepared]
-            raise PetvitError(listing("no scan passed its checks", reasons))
-        measured = measure(passed, extractor, space)
-        fingerprints = np.array([scan.fingerprint for scan in passed])
-        norms = norms_of(passed, measured, old.classes, old.recipe, space)
-        new = updated(old, [scan.entry for scan in passed], measured, fingerprints, norms)
-        save_model(new, space.folder / "model")
-        new = load_model(space.folder)
-        tables = write_derivatives(prepared, new.recipe.preprocess, space)
+    entries, encoder = matched(given, old), encoder_of(old, settings, device)
+    space = Workspace(output, "update", jobs, progress, cache, scheduler, cohort)
+
+    def work(prepared: list[Prepared]) -> UpdateResult:
+        prepared = screened(prepared, old, space)
+        scans = passed(prepared)
+        measured = measure(scans, encoder, space)
+        norms = norms_of(scans, measured, old.classes, old.recipe, space)
+        new = updated(old, entries_of(scans), measured, fingerprints_of(scans), norms)
+        recipe = save_model(new, space.draft)
+        tables = write_derivatives(prepared, recipe.preprocess, space)
         result = UpdateResult(
-            space.folder, *tables, new.simulated, notes_on(prepared), new, len(passed)
+            space.folder, *tables, new.simulated, notes_on(prepared), new, len(scans)
         )
-        write_text(space.folder / "recipe.toml", new.recipe.to_toml())
-        write_report(
-            result.report, "update", **vars(result) | {"scans": prepared, "recipe": new.recipe}
-        )
-    return result
+        return write_summary(result, "update", prepared, recipe, space)
+
+    sources = old.digest, encoder.extractor.identity
+    result = Preparation(entries, old.recipe.preprocess, space).then(work, *sources)
+    return replace(result, model=load_model(space.folder))

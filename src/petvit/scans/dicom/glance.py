@@ -12,6 +12,7 @@ from pydicom.valuerep import DA
 from petvit.scans.dicom.choice import is_described_as_early
 from petvit.scans.dicom.series import Series, discreet, planes_of
 from petvit.scans.formats import is_dicom_file
+from petvit.scans.limits import check_deflated
 from petvit.scans.tracers import PROTOCOLS
 
 
@@ -41,6 +42,7 @@ def _read(path: Path) -> Glance | None:
     with suppress(Exception), discreet():  # whatever it is, it is no image
         if not is_dicom_file(path):
             return None
+        check_deflated([path])
         file = pydicom.dcmread(path, stop_before_pixels=True, force=True)
         series, day = Series([next(planes_of(file))]), None
         with suppress(ValueError):

@@ -4,12 +4,13 @@ import logging
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ import pydicom
 from pydicom import Dataset
 from pydicom.valuerep import DA, DT, TM
 
+from petvit.scans.limits import check_deflated
 from petvit.scans.tracers import tracer_in
 
 _MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _UNCORRECTED = re.compile(r"(?<![a-z])(nac|no[nt]?[\W_]?(ac|attn)|uncorr\w*)(?![a-z])", re.I)
 _DAY = 86_400
+_SILENCE = RLock()  # it holds for all threads, so one must not end another's
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,16 +115,17 @@ class Series:
 def discreet() -> Iterator[None]:
     """Silence pydicom, whose complaints quote the values that they are about."""
     logger = logging.getLogger("pydicom")
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with _SILENCE, warnings.catch_warnings(action="ignore"):
+        disabled, logger.disabled = logger.disabled, True
+        try:
             yield
-    finally:
-        logger.disabled = disabled
+        finally:
+            logger.disabled = disabled
 
 
-def read_series(files: Iterable[Path]) -> list[Series]:
+def read_series(files: Sequence[Path]) -> list[Series]:
     """The series that are volumes. Reports, screen captures, scouts and copies are passed over."""
+    check_deflated(files)
     found: dict[tuple[object, ...], dict[object, Plane]] = defaultdict(dict)
     for path in files:
         try:

@@ -1,0 +1,66 @@
+"""How large a scan may be. Each limit is checked before the memory is taken."""
+
+import io
+import math
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import nibabel as nib
+from nibabel.openers import ImageOpener
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+from scipy.io import whosmat
+
+from petvit.errors import ScanError
+
+MAX_VOXELS = 2**29  # in the frames that are used, together
+MAX_FRAMES = 1000
+MAX_HEADER_MB = 64
+MAX_INFLATED_MB = 2000  # of a folder's deflated DICOM files, which are unpacked whole
+
+_MB = 10**6
+
+
+def check_voxels(shape: tuple[int, ...], frames: int) -> None:
+    if math.prod(map(int, shape)) * frames > MAX_VOXELS:
+        size = "x".join(map(str, [*shape, *[frames] * (frames > 1)]))
+        raise ScanError(f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels")
+
+
+def check_nifti_header(path: Path) -> None:
+    """nibabel reads extensions and SPM's `.mat` whole, however large they claim to be."""
+    too_large = ScanError(f"its header is past the limit of {MAX_HEADER_MB} MB")
+    matrix = path.with_suffix(".MAT" if path.suffix.isupper() else ".mat")
+    beside = path.suffix.casefold() == ".hdr" and matrix.is_file() and matrix.stat().st_size
+    if beside and sum(8 * math.prod(e[1]) for e in whosmat(matrix)) > MAX_HEADER_MB * _MB:
+        raise too_large
+    with ImageOpener(str(path)) as file:
+        start = file.read(1024)
+        for kind in (nib.Nifti1Header, nib.Nifti2Header):
+            if kind.may_contain_header(start):
+                header = kind(start[: kind.sizeof_hdr], check=False)
+                if not header["vox_offset"] <= MAX_HEADER_MB * _MB:
+                    raise too_large
+                if any(start[kind.sizeof_hdr :][:1]):  # it has extensions
+                    content = start + file.read(MAX_HEADER_MB * _MB)
+                    if header["magic"].item()[1:2] == b"i" and file.read(1):
+                        raise too_large
+                    kind.from_fileobj(io.BytesIO(content), check=False)
+
+
+def check_deflated(files: Iterable[Path]) -> None:
+    """Count what they inflate to, a piece at a time."""
+    total = 0
+    for path in files:
+        with path.open("rb") as file:
+            if DeflatedExplicitVRLittleEndian.encode() not in file.read(4096):
+                continue
+            file.seek(0)
+            read_preamble(file, force=True)
+            read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+            stream = zlib.decompressobj(-zlib.MAX_WBITS)
+            while not stream.eof and (piece := file.read(2**14)):
+                total += len(stream.decompress(piece))
+                if total > MAX_INFLATED_MB * _MB:
+                    raise ScanError(f"its files inflate past the limit of {MAX_INFLATED_MB:,} MB")

@@ -1,0 +1,24 @@
+"""Images as the contents of `.nii.gz` files. The same image always gives the same bytes."""
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+
+
+def nifti_gz(image: nib.Nifti1Image) -> bytes:
+    return igzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+
+
+def compact_nifti_gz(image: nib.Nifti1Image) -> bytes:
+    """As 16-bit integers with a scale. Zero stays zero."""
+    voxels = np.asarray(image.dataobj)
+    scale = float(max(voxels.max(), -voxels.min())) / 2000 or 1.0  # finer steps only compress worse
+    stored = nib.Nifti1Image(
+        np.rint(voxels / scale).astype(np.int16), None, image.header, dtype="i2"
+    )
+    stored.header.set_slope_inter(scale, 0)
+    return nifti_gz(stored)
+
+
+def voxels_of(content: bytes) -> np.ndarray:
+    return nib.Nifti1Image.from_bytes(igzip.decompress(content)).get_fdata(dtype=np.float32)

@@ -1,0 +1,47 @@
+"""What runs in another process. A Dask scheduler imports this too, so it stays light."""
+
+import hashlib
+import os
+import pickle
+import signal
+import threading
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from petvit.errors import PetvitError
+
+
+@cache
+def installation() -> str:
+    """A hash of petvit's own code, which can change while its version number does not."""
+    package = Path(__file__).parents[1]
+    files = [f for f in package.rglob("*") if f.suffix in (".py", ".toml", ".html", ".js")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+def perform(caller: str, call: bytes) -> Any:
+    """Make a pickled call on one thread, as every worker does, so that all get the same result."""
+    if caller != installation():
+        raise PetvitError("a worker has another version of petvit; install the same one everywhere")
+    function, arguments = pickle.loads(call)
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
+    torch.set_num_threads(1)
+    return function(*arguments)
+
+
+def serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent process, and exit if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
