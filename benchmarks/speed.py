@@ -3,44 +3,21 @@
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import timm
 import torch
 
 import petvit
 from benchmarks import anatomy, heads
+from benchmarks.timing import command, timed
 from petvit.brain.grid import read_image
 from petvit.scans.scan import Scan
 from petvit.storage.tables import write_table
 from petvit.workflows.measuring import extractor_for
-
-
-def command(*arguments):
-    """Seconds for a cold `petvit` command, and the peak GB of all its processes together."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        [sys.executable, "-m", "petvit", *map(str, arguments)], stdout=subprocess.DEVNULL
-    )
-    while True:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-        with suppress(psutil.TimeoutExpired):
-            assert process.wait(0.2) == 0
-            return time.perf_counter() - start, peak / 1e9
-
-
-def timed(function, argument):
-    start = time.perf_counter()
-    result = function(argument)
-    return time.perf_counter() - start, result
 
 
 def features(volumes):

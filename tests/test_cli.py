@@ -20,7 +20,19 @@ def in_new_process(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
-@pytest.mark.parametrize(("arguments", "status"), [(["--help"], 0), (["run"], 2)])
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["--help"], 0),
+        (["run"], 2),
+        (["run", "gone.tsv", "-o", "unused"], 2),
+        (["run", __file__, "-o", "unused", "--set", "slices.strid=4"], 2),
+        (["run", __file__, "-o", "unused", "--dates", "any"], 2),
+        (["predict", __file__, __file__, "-o", "unused", "--tracer", "water"], 2),
+        (["pretrain", __file__, "-o", "unused", "--set", "slices.size=1"], 2),
+        (["demo", "--device", "gpu"], 2),
+    ],
+)
 def test_help_and_usage_errors_do_not_import_torch(arguments, status):
     done = in_new_process(*arguments)
     assert done.returncode == status

@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,8 @@ from hypothesis import strategies as st
 from petvit import PetvitError
 from petvit.storage.atomic import replacing
 from petvit.storage.cache import Cache
+from petvit.storage.draft import Draft
+from petvit.storage.files import write_text
 from petvit.storage.folders import claim
 from petvit.storage.tables import read_table, write_table
 
@@ -81,12 +86,45 @@ def test_an_interrupted_write_keeps_the_old_content(tmp_path, is_folder):
 
 def test_a_damaged_cache_entry_counts_as_missing(tmp_path):
     cache = Cache(tmp_path)
-    cache.put("k", {"a": np.arange(500)})
-    assert cache.get("k")["a"].sum() == 124750
+    cache.put("k", {"a": np.arange(40), "b": "text"})
+    sound = cache.get("k")
+    assert sound["a"].sum() == 780
     content = (tmp_path / "k.npz").read_bytes()
-    for damaged in (content[:2000] + b"x" + content[2001:], content[:2000], b""):
-        (tmp_path / "k.npz").write_bytes(damaged)
+    for at in range(len(content)):
+        (tmp_path / "k.npz").write_bytes(content[:at])
         assert cache.get("k") is None
+        for bit in (1, 64):  # some bytes, such as the date, do not matter
+            flipped = content[:at] + bytes([content[at] ^ bit]) + content[at + 1 :]
+            (tmp_path / "k.npz").write_bytes(flipped)
+            if (found := cache.get("k")) is not None:
+                np.testing.assert_equal(found, sound)
+
+
+def test_only_long_abandoned_partial_files_are_swept(tmp_path):
+    old, recent, other = (tmp_path / f".{name}.partial" for name in ("a" * 32, "b" * 32, "mine"))
+    for file in (old, recent, other):
+        file.touch()
+    for file in (old, other):
+        os.utime(file, (0, 0))
+    Cache(tmp_path).sweep()
+    assert set(tmp_path.iterdir()) == {recent, other}
+
+
+def test_ctrl_c_while_results_are_moved_leaves_them_all_new(tmp_path, monkeypatch):
+    def write(text):
+        with (draft := Draft(tmp_path)).writing([]):
+            for name in ("a", "b", "folder/c"):
+                write_text(draft / name, text)
+
+    def interrupted(*paths):
+        monkeypatch.undo()
+        shutil.move(*paths)
+        raise KeyboardInterrupt
+
+    write("old")
+    monkeypatch.setattr(shutil, "move", interrupted)
+    write("new")
+    assert [(tmp_path / name).read_text() for name in ("a", "b", "folder/c")] == ["new"] * 3
 
 
 def test_only_empty_or_own_folders_are_written_to(tmp_path):

@@ -265,3 +265,18 @@ def test_compare_runs_recipes_on_a_cohort_and_preprocesses_once(trained, trainin
     assert list(result.metrics["run"].unique()) == ["fine", "coarse"]
     new = [np.load(path).files for path in set(small["cache"].iterdir()) - cached]
     assert new and all(names == ["features", "attention"] for names in new)
+
+
+def test_a_damaged_network_or_bank_of_slices_is_made_again(training, options, tmp_path):
+    chosen = options("dino-elm", pretrain_epochs=1, pretrain_outputs=128)
+    store = chosen["cache"] / "training"
+    shutil.rmtree(store, ignore_errors=True)
+    first = petvit.pretrain(training[:4], tmp_path, **chosen).backbone / "model.safetensors"
+    weights, files = first.read_bytes(), [*store.glob("*.npy"), *store.glob("*/network/model.*")]
+    assert len(files) == 2
+    for path in files:
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(bytes(range(256)) * 100)
+    petvit.pretrain(training[:4], tmp_path, **chosen)
+    assert first.read_bytes() == files[1].read_bytes() == weights

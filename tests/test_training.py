@@ -169,7 +169,7 @@ def test_crops_cover_their_share_and_are_flipped_both_ways(area):
 
 
 @pytest.mark.parametrize("kind", ["dino", "supervised"])
-@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize("damaged", ["", "cut short", "one bit", "no checksum"])
 def test_a_killed_run_resumes_to_the_same_result(jobs, kind, damaged, monkeypatch):
     monkeypatch.setattr(loop, "_SAVE_EVERY_S", 0)
     whole = jobs[kind]
@@ -183,11 +183,18 @@ def test_a_killed_run_resumes_to_the_same_result(jobs, kind, damaged, monkeypatc
     loop.train(whole, CPU)
     with pytest.raises(KeyboardInterrupt):
         loop.train(killed, CPU, kill)
-    if damaged:
-        checkpoint = killed.folder / "checkpoint.safetensors"
-        checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    checkpoint = killed.folder / "checkpoint.safetensors"
+    content = checkpoint.read_bytes()
+    changed = {
+        "cut short": content[:-9],
+        "one bit": content[:-1] + bytes([content[-1] ^ 1]),
+        "no checksum": content.replace(b'"crc32"', b'"other"', 1),  # as 0.2 saved it
+    }
+    checkpoint.write_bytes(changed.get(damaged, content))
     loop.train(killed, CPU, kill)
-    assert seen[11] == (1 if damaged else 11)  # in the middle of an epoch
+    assert seen[11] == (
+        1 if damaged in ("cut short", "one bit") else 11
+    )  # in the middle of an epoch
     torch.testing.assert_close(weights(killed), weights(whole), atol=0, rtol=0)
     assert history(killed) == history(whole)
 

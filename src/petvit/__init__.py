@@ -6,6 +6,8 @@ The names below are imported on first use, so that `petvit --help` does not wait
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from petvit.startup import importing
+
 if TYPE_CHECKING:
     from petvit.classifiers.elm import ELMClassifier as ELMClassifier
     from petvit.classifiers.vote import SliceVote as SliceVote
@@ -50,7 +52,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'petvit' has no attribute {name!r}")
-    return getattr(import_module(f"petvit.{_HOMES[name]}"), name)
+    with importing(freeze=False):
+        return getattr(import_module(f"petvit.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

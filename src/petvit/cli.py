@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import petvit
 from petvit.errors import PetvitError
+from petvit.startup import importing
 
 app = typer.Typer(
     help="From raw brain PET to a cross-validated Alzheimer's classifier. For research only.",
@@ -308,10 +309,12 @@ def _call(command: str, debug: bool, **arguments: Any) -> Any:
 
     before = signal.signal(signal.SIGTERM, terminated)  # as a cluster stops a job
     try:
-        from petvit.workflows.usage import check_usage
+        with importing():
+            from petvit.workflows.usage import check_usage
 
-        check_usage(command, given)
-        result = getattr(petvit, command)(**given)
+            check_usage(command, given)
+            function = getattr(petvit, command)
+        result = function(**given)
     except KeyboardInterrupt:
         _say("Stopped. Finished work is kept: repeat the command to carry on.", err=True)
         raise typer.Exit(128 + stop) from None

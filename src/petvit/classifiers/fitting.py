@@ -137,7 +137,7 @@ def fit_classifiers(
                 raw, settings.components, truth if settings.weigh_tokens else None
             )
         splits = [scaling.split(train) for train in trains]
-        return scaling.projection, scaling.scores, splits
+        return scaling.projection, scaling.projection(raw), splits
 
     fitted: list[Classifier | Voter] = []
     for name in names:

@@ -1,18 +1,18 @@
 """The scaling that a classifier's inputs get, learnt from training scans only.
 
-Each kind gives the `projection` for its scans, their `scores` on it, and the `split` that learns
-from only some. Scans that shaped a projection lie differently in it than new ones, so inner
-folds that shared one would calibrate for the wrong kind of scan.
+Each kind gives the `Projection` for all its scans, and the `split` that learns from only some of
+them. Scans that shaped a projection lie differently in it than new ones, so inner folds that
+shared one would calibrate for the wrong kind of scan.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from scipy import linalg
 
 MOST_EXACT = 1500  # training scans
+_BLOCK = 256  # scans that are projected at a time
 _SPARE = 32  # directions that the range finder takes beyond those wanted
 
 
@@ -23,8 +23,9 @@ class Projection:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """(scans, parts, outputs). A part is the scan or, if it was fitted to those, a slice."""
-        parts = inputs.reshape(-1, len(self.mean)) - self.mean
-        return (parts @ self.axes).astype(np.float64).reshape(len(inputs), -1, self.axes.shape[1])
+        blocks = (inputs[at : at + _BLOCK] for at in range(0, len(inputs), _BLOCK))
+        parts = [(_widened(b).reshape(-1, len(self.mean)) - self.mean) @ self.axes for b in blocks]
+        return np.concatenate(parts, dtype=np.float64).reshape(len(inputs), -1, self.axes.shape[1])
 
 
 class Standardisation:
@@ -33,7 +34,7 @@ class Standardisation:
     def __init__(self, inputs: np.ndarray) -> None:
         spread = inputs.std(axis=0)
         self.projection = Projection(inputs.mean(axis=0), np.diag(1 / np.where(spread, spread, 1)))
-        self._inputs, self.scores = inputs, self.projection(inputs)
+        self._inputs = inputs
 
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, scaled as the rows in the mask `train` teach."""
@@ -52,7 +53,7 @@ class SliceComponents:
             len(slices) / max(values[-count:].sum(), 1e-12)
         )
         self.projection = Projection(mean, axes.astype(np.float32))
-        self._inputs, self._most, self.scores = inputs, most, self.projection(inputs)
+        self._inputs, self._most = inputs, most
 
     def split(self, train: np.ndarray) -> np.ndarray:
         return SliceComponents(self._inputs[train], self._most).projection(self._inputs)
@@ -67,36 +68,34 @@ class PrincipalComponents:
     """
 
     def __init__(self, inputs: np.ndarray, most: int, truth: np.ndarray | None = None) -> None:
-        widened = torch.from_numpy(inputs).to(torch.float32, copy=True)  # ten times NumPy's speed
-        self._inputs = widened.numpy().reshape(len(inputs), -1, inputs.shape[-1])
+        widened = _widened(inputs) if inputs.dtype == np.float16 else inputs.astype(np.float32)
+        self._inputs = widened.reshape(len(inputs), -1, inputs.shape[-1])
         self._flat, self._most, self._truth = self._inputs.reshape(len(inputs), -1), most, truth
         centre = self._flat.mean(axis=0)
         self._flat -= centre
         self._squares = np.einsum("stc,stc->st", self._inputs, self._inputs)
-        axes, self.scores = self._components(np.ones(len(inputs), bool), with_axes=True)
-        self.projection = Projection(centre, axes)
+        self.projection = Projection(centre, self._components(np.ones(len(inputs), bool), True))
 
     def split(self, train: np.ndarray) -> np.ndarray:
         """All scans, on the components of the rows in the mask `train`."""
-        return self._components(train, with_axes=False)[1]
+        return self._components(train, as_axes=False).astype(np.float64)[:, None]
 
-    def _components(self, train: np.ndarray, with_axes: bool) -> tuple[Any, np.ndarray]:
-        """Their axes, and all scans on them."""
+    def _components(self, train: np.ndarray, as_axes: bool) -> np.ndarray:
+        """Their axes, or else all scans on them."""
         mean, weights = self._scaling(train)
         if train.sum() > max(MOST_EXACT, 2 * self._most):
             basis = self._leading_space(train, mean, weights)
             products = self._flat @ basis - mean @ basis
             values, vectors = linalg.eigh(products[train].T.astype(float) @ products[train])
             spread = np.sqrt(values[-self._most :].sum() / train.sum())
-            loadings = (_signed(vectors)[:, ::-1][:, : self._most] / spread).astype(np.float32)
-            axes = basis @ loadings if with_axes else None
-        else:
-            scaled = self._flat - mean
-            scaled *= weights
-            products = (scaled @ scaled.T)[:, train]
-            loadings = self._loadings(products[train])
-            axes = scaled.T @ loadings * weights[:, None] if with_axes else None
-        return axes, (products @ loadings).astype(np.float64)[:, None]
+            loadings = (vectors[:, ::-1][:, : self._most] / spread).astype(np.float32)
+            loadings *= _signs(products[train] @ loadings)
+            return (basis if as_axes else products) @ loadings
+        scaled = self._flat - mean
+        scaled *= weights
+        products = (scaled @ scaled.T)[:, train]
+        loadings = self._loadings(products[train])
+        return scaled.T @ loadings * weights[:, None] if as_axes else products @ loadings
 
     def _scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Per feature, the training rows' mean and its token's weight."""
@@ -124,7 +123,7 @@ class PrincipalComponents:
         ]
         basis = (self._flat.T @ sketch - np.outer(mean, sketch.sum(axis=0))) * weights[:, None]
         values, vectors = linalg.eigh((basis.T @ basis).astype(float))
-        whitening = _signed(vectors) / np.sqrt(np.maximum(values, 1e-6 * values.max()))
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-6 * values.max()))
         return basis @ whitening.astype(np.float32) * weights[:, None]
 
     def _loadings(self, gram: np.ndarray) -> np.ndarray:
@@ -137,6 +136,11 @@ class PrincipalComponents:
         return loadings[:, ::-1].astype(np.float32)
 
 
+def _widened(inputs: np.ndarray) -> np.ndarray:
+    """float16 as float32, which torch makes many times faster than NumPy."""
+    return torch.from_numpy(inputs).float().numpy() if inputs.dtype == np.float16 else inputs
+
+
 def _probes(features: int, count: int) -> np.ndarray:
     """Fixed random directions, so that the order of the scans plays no part."""
     return np.random.default_rng(0).random((features, count), np.float32) - np.float32(0.5)
@@ -144,4 +148,8 @@ def _probes(features: int, count: int) -> np.ndarray:
 
 def _signed(vectors: np.ndarray) -> np.ndarray:
     """An eigenvector's sign is arbitrary; fixing it gives the ELM the same inputs anywhere."""
-    return vectors * np.sign(vectors[abs(vectors).argmax(axis=0), range(vectors.shape[1])])
+    return vectors * _signs(vectors)
+
+
+def _signs(vectors: np.ndarray) -> np.ndarray:
+    return np.sign(vectors[abs(vectors).argmax(axis=0), range(vectors.shape[1])])

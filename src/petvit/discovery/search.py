@@ -2,47 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import pandas as pd
 
 from petvit.discovery import adni, bids, loose
-from petvit.discovery.columns import ROLES
-from petvit.discovery.conversion import Rule
 from petvit.discovery.found import Found, pair_anatomy
 from petvit.discovery.labelling import Labelled, by_column, by_conversion, covariates_of
+from petvit.discovery.options import Search
 from petvit.discovery.records import Records, Unsettled
 from petvit.errors import PetvitError, listing
 from petvit.scans.tracers import PROTOCOLS, tracer_in, tracer_named
-from petvit.storage.dates import ORDERS
 from petvit.storage.tables import header_key
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
-    """The options of `petvit cohort`."""
-
-    tables: Sequence[Path | pd.DataFrame] = ()
-    label: str = ""
-    tracer: str = ""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    dates: str = ""
-    level: int | None = None
-    rule: Rule = field(default_factory=Rule)
-
-    def __post_init__(self) -> None:
-        if unknown := [role for role in self.columns if role not in ROLES]:
-            raise PetvitError(
-                f"--column cannot name {unknown[0]!r}; give one of {', '.join(ROLES)}"
-            )
-        if self.dates not in ("", *ORDERS):
-            raise PetvitError(f"--dates is {self.dates!r}; give {', '.join(ORDERS)}")
-        if not 0 <= self.rule.tolerance < self.rule.horizon:
-            raise PetvitError("--tolerance must be 0 or more, and less than --horizon")
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ def tsne_figure(
 ) -> Figure:
     """The labels only colour the points: they play no part in placing them."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(truth))[:MOST_POINTS])
-    components = PrincipalComponents(features[rows], 30).scores[:, 0]
+    components = PrincipalComponents(features[rows], 30).projection(features[rows])[:, 0]
     perplexity = min(30, max(1, (len(rows) - 1) / 3))
     points = TSNE(
         perplexity=perplexity, init="random", max_iter=500, random_state=seed

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from petvit.cohorts.rows import Table
-from petvit.discovery.conversion import Rule
-from petvit.discovery.search import Gathered, Search, gather, reason_counts
+from petvit.discovery.options import Search, search_of
+from petvit.discovery.search import Gathered, gather, reason_counts
 from petvit.errors import PetvitError, listing
 from petvit.storage.atomic import replacing
 from petvit.storage.files import write_text
@@ -65,40 +65,27 @@ def cohort(
     """
     path = Path(output).expanduser().absolute()
     search = search_of(
-        tables, label, tracer, columns, dates, level, Rule(horizon, tolerance, keep_reverters)
+        tables, label, tracer, columns, dates, level, horizon, tolerance, keep_reverters
     )
     if path.suffix.casefold() not in (".tsv", ".csv") or path.is_dir():
         raise PetvitError(f"the output is {path}; give a file that ends in .tsv or .csv")
-    return write_cohort(gather(Path(folder).expanduser(), search), path, search)
+    protect_tables(search, path)
+    return write_cohort(gather(Path(folder).expanduser(), search), path)
 
 
-def search_of(
-    tables: Table | Sequence[Table],
-    label: str | None,
-    tracer: str | None,
-    columns: Mapping[str, str] | Sequence[str],
-    dates: str | None,
-    level: int | None,
-    rule: Rule,
-) -> Search:
-    listed = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else tables
-    sources = [t if isinstance(t, pd.DataFrame) else Path(t).expanduser() for t in listed]
-    if not isinstance(columns, Mapping):
-        pairs = [
-            text.partition("=") for text in ([columns] if isinstance(columns, str) else columns)
-        ]
-        if odd := [role for role, _, name in pairs if not name]:
-            raise PetvitError(f"--column is {odd[0]!r}; give ROLE=NAME, such as subject=Code")
-        columns = {role.strip().casefold(): name for role, _, name in pairs}
-    return Search(sources, label or "", tracer or "", columns, dates or "", level, rule)
-
-
-def write_cohort(gathered: Gathered, path: Path, search: Search) -> CohortResult:
-    """A different file of that name may hold someone's edits, so it is kept under another."""
-    beside, notes = path.with_name(f"{path.stem}.excluded{path.suffix}"), list(gathered.notes)
+def protect_tables(search: Search, path: Path) -> None:
     for table in search.tables:
-        if isinstance(table, Path) and table.resolve() in (path.resolve(), beside.resolve()):
+        if isinstance(table, Path) and table.resolve() in (path.resolve(), _beside(path).resolve()):
             raise PetvitError(f"the output would overwrite the table {table}; give another output")
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.excluded{path.suffix}")
+
+
+def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
+    """A different file of that name may hold someone's edits, so it is kept under another."""
+    beside, notes = _beside(path), list(gathered.notes)
     separator, start = "," if path.suffix.casefold() == ".csv" else "\t", path.parent.resolve()
 
     def text_of(table: pd.DataFrame) -> str:

@@ -1,5 +1,6 @@
 """Where per-scan work can run: here, in threads, in processes or on a Dask cluster."""
 
+import logging
 import os
 import pickle
 import warnings
@@ -130,6 +131,8 @@ class Cluster(Pool):
             raise PetvitError("--scheduler needs Dask; install petvit[dask]") from None
         self.deaths, self._own, self._say = (KilledWorker,), isinstance(scheduler, str), say
         self._waiting = False
+        if self._own:  # it would log tracebacks beside petvit's own message
+            logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self._client = (
                 Client(scheduler, timeout=10, set_as_default=False) if self._own else scheduler

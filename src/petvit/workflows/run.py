@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
-from petvit.discovery.conversion import Rule
-from petvit.discovery.search import Gathered, Search, gather
+from petvit.discovery.options import Search, search_of
+from petvit.discovery.search import Gathered, gather
 from petvit.errors import PetvitError
 from petvit.evaluation.splits import UNTESTED
 from petvit.model.model import fit_model
@@ -22,7 +22,7 @@ from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.training.loop import train
 from petvit.training.team import join
-from petvit.workflows.cohort import search_of, write_cohort
+from petvit.workflows.cohort import protect_tables, write_cohort
 from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
 from petvit.workflows.measuring import export_features, protect_backbone
@@ -78,7 +78,7 @@ def run(
             "made from its features would be inflated"
         )
     search = search_of(
-        tables, label, tracer, columns, dates, level, Rule(horizon, tolerance, keep_reverters)
+        tables, label, tracer, columns, dates, level, horizon, tolerance, keep_reverters
     )
     table, gathered = _table_of(cohort, search)
     folds = 0 if recipe.evaluate.abnormal or recipe.evaluate.by_site else recipe.evaluate.folds
@@ -90,8 +90,9 @@ def run(
     if fold is not None:
         return _train_fold(study, start, space, fold)
     if gathered:
+        protect_tables(search, space.folder / "cohort.tsv")
         with space.claimed():
-            listed = write_cohort(gathered, space.folder / "cohort.tsv", search)
+            listed = write_cohort(gathered, space.folder / "cohort.tsv")
         space.say(str(listed))
         study.notes.append(
             f"{len(listed.exclusions)} scans or people of the folder and its tables are "

@@ -7,10 +7,12 @@ import signal
 import threading
 import time
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from petvit.errors import PetvitError
+from petvit.startup import importing
 
 
 @cache
@@ -43,5 +45,7 @@ def serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with importing():
+        import_module("torch")
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,7 @@
 """Mistakes in a command line that can be found at once, before torch is imported."""
 
 import re
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +32,9 @@ def check_usage(command: str, given: dict[str, Any]) -> None:
         raise PetvitError(listing("there is no such file or folder", absent))
     if "output" in given and command != "cohort":
         output_folder(given["output"], command)
+    if command in ("run", "cohort"):
+        from petvit.discovery.options import search_of
+
+        search_of(
+            **{name: given[name] for name in signature(search_of).parameters if name in given}
+        )

@@ -1,0 +1,87 @@
+"""Time and memory as a study grows: python -m benchmarks.growth FOLDER. It takes 25 GB there.
+
+Raw scans are run at 50 and 500. Then stand-ins for preprocessing and features, put straight into
+the cache, show how everything else grows up to 5,000.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import petvit
+from benchmarks.timing import command
+from petvit.cohorts.reading import read_cohort
+from petvit.storage.tables import read_table, write_table
+from petvit.workflows.measuring import Encoder, features_key
+from petvit.workflows.preparation import Preparation, Prepared
+from petvit.workflows.workspace import Workspace
+
+RECIPE = petvit.load_recipe()
+
+
+def report(title, cohort, output):
+    count = len(read_table(cohort, ["pet"]))
+    seconds, peak = command("run", cohort, "-o", output)
+    again = command("run", cohort, "-o", output)[0]
+    print(
+        f"{count} {title}: {seconds:.0f} s, {seconds / count:.3f} s a scan, peak {peak:.2f} GB; "
+        f"again, unchanged: {again:.1f} s",
+        flush=True,
+    )
+
+
+def preparation(cohort, output):
+    space = Workspace(output, "run", None, False)
+    return Preparation(read_cohort(cohort), RECIPE.preprocess, space)
+
+
+def stand_ins(real, count, folder):
+    """Each has a real scan's images, its features mixed with another's, and its own fingerprint."""
+    rng, extractor = np.random.default_rng(0), Encoder.of(RECIPE, "fdg", "cpu").extractor
+    folder.mkdir(parents=True)
+    names = [f"{number}.nii" for number in range(count)]
+    for name in names:
+        (folder / name).write_text(name)
+    table = pd.DataFrame({"subject": names, "pet": names, "label": ["CN", "AD"] * (count // 2)})
+    write_table(folder / "cohort.tsv", table.assign(tracer="fdg", simulated=True))
+    new, scans, cache = (
+        preparation(folder / "cohort.tsv", folder / "run"),
+        real.scans(),
+        real.space.cache,
+    )
+    with new.space.claimed():
+        for number, (entry, key) in enumerate(zip(new.cohort, new.keys, strict=True)):
+            one, other = (
+                scans[at] for at in 2 * rng.integers(len(scans) // 2, size=2) + number % 2
+            )
+            own = {
+                "fingerprint": rng.integers(256, size=one.fingerprint.shape, dtype=np.uint8),
+                "regional": (one.regional + other.regional) / 2,
+            }
+            new.space.cache.put(key, arrays := cache.get(one.key) | own)
+            first, second = (cache.get(features_key(scan, extractor)) for scan in (one, other))
+            mixed = (first["features"] + second["features"]) / 2
+            mixed += (0.2 * rng.standard_normal(mixed.shape, np.float32)).astype(np.float16)
+            scan = Prepared.of(entry, key, arrays)
+            new.space.cache.put(features_key(scan, extractor), first | {"features": mixed})
+    return folder / "cohort.tsv"
+
+
+def main(folder):
+    made = petvit.simulate(folder / "scans", people=500, seed=21)
+    table = read_table(made.cohort, ["pet"]).assign(pet=lambda t: "scans/" + t["pet"])
+    for count in (50, 500):
+        write_table(cohort := folder / f"{count}.tsv", table[:count])
+        report("raw scans", cohort, folder / f"run-{count}")
+    real = preparation(cohort, folder / "run-500")
+    for count in (50, 500, 5000):
+        home = folder / f"stand-ins-{count}"
+        shutil.rmtree(home, ignore_errors=True)
+        report("stand-ins", stand_ins(real, count, home), home / "run")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
