@@ -11,7 +11,7 @@ import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
 from timm.layers import Attention, Mlp
-from timm.models import VisionTransformer, save_for_hf
+from timm.models import VisionTransformer, get_arch_pretrained_cfgs, save_for_hf
 
 from petvit.errors import PetvitError
 
@@ -80,9 +80,9 @@ def _config(folder: str) -> dict[str, Any]:
 def _is_vit(backbone: str) -> bool:
     if is_folder(backbone):
         return _config(backbone)["architecture"].startswith(_VITS)
-    known = timm.list_pretrained()
-    if backbone not in known and backbone not in timm.list_models():
-        [nearest] = get_close_matches(backbone, known, 1, 0)
+    name = backbone.partition(".")[0]
+    if not timm.is_model(name) or backbone not in (name, *get_arch_pretrained_cfgs(name)):
+        [nearest] = get_close_matches(backbone, timm.list_pretrained(), 1, 0)
         raise PetvitError(
             f"encoder.backbone is {backbone!r}, which is neither a folder nor a network in timm; "
             f"the nearest is {nearest}"

@@ -14,7 +14,7 @@ def mark_padding(scan: Scan, bright: float) -> Scan:
     Taken for air, it would make the fit squeeze a whole brain into the part that is there. If most
     of the outline is that sharp, the skull has been stripped, and the outline is the brain's.
     """
-    voxels = np.nan_to_num(scan.voxels)
+    voxels = scan.filled().voxels
     empty = voxels == 0
     rim = _beside(empty) & ~empty
     sharp_mm2 = (voxels[rim] > 0.25 * bright).sum() * scan.grid.spacing.prod() ** (2 / 3)

@@ -28,7 +28,7 @@ class Realigned:
         for scan, weight, matrix in zip(
             self.frames.scans, self.frames.weights, self.matrices, strict=True
         ):
-            moved = Scan(np.nan_to_num(scan.voxels), np.linalg.inv(matrix) @ scan.affine)
+            moved = Scan(scan.filled().voxels, np.linalg.inv(matrix) @ scan.affine)
             (values,), seen = Sampler.of(moved.voxels[None], moved.grid)(torch.from_numpy(points))
             total += weight * seen * values
             time += weight * seen
@@ -56,7 +56,7 @@ def realign(frames: Frames) -> Realigned:
     if len(frames.scans) == 1:
         return Realigned(frames, matrices)
     bright = brightness(frames.scans[-1])
-    rough = [reduce(Scan(np.nan_to_num(s.voxels) / bright, s.affine), 3.5) for s in frames.scans]
+    rough = [reduce(Scan(s.filled().voxels / bright, s.affine), 3.5) for s in frames.scans]
     grid = rough[0].grid
     step = max(1, round(4.5 / grid.spacing.mean()))
     # Blur is one-sided at the ends of the field of view, which do not move with the head.

@@ -46,7 +46,7 @@ def _read_mask(path: Path, _content: str) -> np.ndarray:
         scan = read_scan(path, None)
     except ScanError as error:
         raise PetvitError(f"cannot use the reference mask {path}: {error}") from error
-    voxels = np.nan_to_num(scan.voxels)
+    voxels = scan.filled().voxels
     labels = np.unique(voxels[voxels > 0])
     if len(labels) > 1 and labels.max() > 1.001:
         raise PetvitError(

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from matplotlib import colormaps
@@ -64,24 +64,15 @@ class BrainView:
         """The colours from `low` to `high`, for CSS."""
         return [
             "#{:02x}{:02x}{:02x}".format(*c)
-            for c in colormaps[self.colours](np.linspace(0, 1, 9), bytes=True)[:, :3]
+            for c in _palette(self.colours)[np.linspace(0, 255, 9).astype(int)]
         ]
 
     def pixels(self, axis: int, numbers: np.ndarray) -> np.ndarray:
         """RGB pictures (slices, rows, columns, 3), shaded by the template's anatomy."""
-
-        def slices(volume: np.ndarray) -> np.ndarray:
-            stack = np.moveaxis(volume, axis, 0)[numbers]
-            return (stack[:, ::-1] if axis else stack).transpose(0, 2, 1)[:, ::-1]
-
-        shares = (slices(self.values) - self.low) / (self.high - self.low)
-        colours = colormaps[self.colours](shares, bytes=True)[..., :3]
-        shade = (
-            np.ones(1)
-            if self.title == "Uptake"
-            else 0.35 + 0.65 * (slices(t1_template()) / 0.9).clip(0, 1) ** 1.5
-        )
-        return (colours * (shade * slices(brain_mask()))[..., None]).astype(np.uint8)
+        shares = (_slices(self.values, axis, numbers) - self.low) / (self.high - self.low)
+        colours = _palette(self.colours).take((shares * 256).clip(0, 255).astype(np.uint8), axis=0)
+        shade = _slices(brain_mask() if self.title == "Uptake" else _shade(), axis, numbers)
+        return (colours * shade[..., None]).astype(np.uint8)
 
     def figure(self) -> Figure:
         """For print: five slices of each plane, the one through the peak among them."""
@@ -125,6 +116,21 @@ def brain_views(maps: Mapping[str, np.ndarray]) -> dict[str, BrainView]:
     if uptake is not None:
         views["uptake"] = BrainView("Uptake", uptake, 0, top(uptake), "magma", "ratio")
     return views
+
+
+def _slices(volume: np.ndarray, axis: int, numbers: np.ndarray) -> np.ndarray:
+    stack = np.moveaxis(volume, axis, 0)[numbers]
+    return np.ascontiguousarray((stack[:, ::-1] if axis else stack).transpose(0, 2, 1)[:, ::-1])
+
+
+@cache
+def _palette(name: str) -> np.ndarray:
+    return colormaps[name](np.arange(256), bytes=True)[:, :3].copy()
+
+
+@cache
+def _shade() -> np.ndarray:
+    return (0.35 + 0.65 * (t1_template() / 0.9).clip(0, 1) ** 1.5) * brain_mask()
 
 
 def _millimetres(axis: int, numbers: np.ndarray) -> np.ndarray:

@@ -129,11 +129,23 @@ def _scans(recording: Recording, used: np.ndarray, factors: np.ndarray) -> tuple
     affine = recording.affine @ nib.orientations.inv_ornt_aff(order, shape)
     scans = {}
     for frame in sorted(used.tolist()):
-        stored = recording.load(frame) * factors[frame].astype(np.float32)
-        voxels = np.ascontiguousarray(nib.orientations.apply_orientation(stored, order))
-        voxels[np.isinf(voxels)] = np.nan
-        if not (voxels > 0).any() or np.nanmin(voxels) == np.nanmax(voxels):
+        stored = recording.load(frame)
+        if (factors[frame] != 1).any():
+            stored = stored * factors[frame].astype(np.float32)
+        voxels = _contiguous(nib.orientations.apply_orientation(stored, order))
+        if not np.isfinite(ends := [voxels.min(), voxels.max()]).all():
+            voxels[np.isinf(voxels)] = np.nan
+            ends = [np.nanmin(voxels), np.nanmax(voxels)]
+        if not ends[0] < ends[1] > 0:
             which = f"frame {frame + 1}" if len(used) > 1 else "the image"
             raise ScanError(f"{which} is empty: its voxels show nothing")
         scans[frame] = Scan(voxels, affine, recording.stated)
     return tuple(scans[frame] for frame in used)
+
+
+def _contiguous(turned: np.ndarray) -> np.ndarray:
+    """A copy, made a plane at a time so that the work stays in the processor's cache."""
+    voxels = np.empty(turned.shape, np.float32)
+    for row in range(turned.shape[1]):
+        voxels[:, row] = turned[:, row].copy(order="K")
+    return voxels

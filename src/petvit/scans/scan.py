@@ -23,6 +23,12 @@ class Scan:
     def grid(self) -> Grid:
         return Grid(self.voxels.shape, self.affine)
 
+    def filled(self) -> "Scan":
+        """With zero where it was not measured. It shares its voxels, if that changes none."""
+        return Scan(
+            np.nan_to_num(self.voxels) if np.isnan(self.voxels.max()) else self.voxels, self.affine
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Frames:

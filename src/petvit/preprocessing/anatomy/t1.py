@@ -14,7 +14,7 @@ from petvit.scans.sides import check_stated
 
 
 def t1_anatomy(t1: Scan) -> Anatomy:
-    rough = reduce(Scan(np.nan_to_num(t1.voxels), t1.affine), 2.1)
+    rough = reduce(t1.filled(), 2.1)
     even = _evened(rough)
     affine = fit_affine(even, dark_skull=True).matrix
     check_stated(t1.stated, affine)

@@ -99,7 +99,7 @@ def crop(scan: Scan, points: np.ndarray, margin_mm: float) -> Scan:
 
 def brightness(scan: Scan) -> float:
     """The uptake of the head's bright parts: the least in its brightest 250 ml."""
-    rough = reduce(Scan(np.nan_to_num(scan.voxels), scan.affine), 6.5)
+    rough = reduce(scan.filled(), 6.5)
     filled, ml = int((rough.voxels > 0).sum()), rough.grid.spacing.prod() / 1000
     if filled * ml < 300:
         raise ScanError(f"no brain was found in the image: only {filled * ml:.0f} ml show uptake")
