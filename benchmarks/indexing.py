@@ -36,6 +36,8 @@ def main(folder):
             if layout == "BIDS":
                 sessions = f"session_id\tacq_time\nses-0\t{days[0]}\nses-1\t{days[1]}\n"
                 (folder / layout / f"sub-{name}/sub-{name}_sessions.tsv").write_text(sessions)
+        (folder / layout / "dataset_description.json").write_text("{}")
+        time.sleep(2)  # as long as a changed folder is distrusted
         table = folder / f"{layout}.csv"
         pd.DataFrame(
             rows, columns=["PTID" if layout == "ADNI" else "subject", "date", "DX", "MMSE"]

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 
-def command(*arguments):
+def command(*arguments, status=0):
     """Seconds for a cold `petvit` command, and the peak GB of all its processes together."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(
@@ -19,7 +19,7 @@ def command(*arguments):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
         with suppress(psutil.TimeoutExpired):
-            assert process.wait(0.05) == 0
+            assert process.wait(0.05) == status
             return time.perf_counter() - start, peak / 1e9
 
 

@@ -14,6 +14,7 @@ from processes import contents, entries
 
 import petvit
 from petvit.cohorts.cohort import Entry
+from petvit.storage import files
 from petvit.workflows import hashing, measuring, normalising, preparation, testing
 
 
@@ -35,7 +36,7 @@ def work(monkeypatch):
     count(measuring.Encoder, "__call__")
     count(testing, "fit_classifiers")
     count(hashing, "digest")
-    monkeypatch.setattr(hashing, "_SETTLED_NS", 2 * 10**7)
+    monkeypatch.setattr(files, "_SETTLED_NS", 2 * 10**7)
     return counts
 
 

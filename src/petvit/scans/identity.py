@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +14,7 @@ from nibabel.spatialimages import SpatialImage
 
 from petvit.errors import ScanError
 from petvit.scans.dicom.glance import glance
-from petvit.scans.formats import Stored, file_names, is_image_name, locate
+from petvit.scans.formats import Stored, file_names, is_dicom_file, is_image_name, locate
 from petvit.scans.limits import MAX_VOXELS
 from petvit.scans.reading import Source, pet_series, readable, reasons
 from petvit.scans.sidecar import read_sidecar
@@ -58,17 +59,20 @@ def recorded_tracer(source: Source) -> str:
 def dicom_tracer(source: Source) -> str:
     """The tracer by a DICOM header; may be empty."""
     with suppress(ScanError), readable():
-        if not isinstance(source, Path) or (stored := locate(source)).kind != "dicom":
+        if not isinstance(source, Path) or not is_dicom(source):
             return ""
-        folders = groupby(stored.files, lambda file: file.parent)
+        names = file_names(source, deep=True) if source.is_dir() else [str(source)]
+        folders = groupby(names, os.path.dirname)
         seen = {g.tracer for _, own in folders for g in glance([*own]) if g.modality == "PET"}
-        return seen.pop() if len(seen) == 1 else pet_series(stored).tracer
+        return seen.pop() if len(seen) == 1 else pet_series(locate(source)).tracer
     return ""
 
 
 def is_dicom(source: Source) -> bool:
     with suppress(ScanError), readable():
-        return isinstance(source, Path) and locate(source).kind == "dicom"
+        if isinstance(source, Path):
+            files = map(Path, file_names(source, deep=True)) if source.is_dir() else [source]
+            return any(file.is_file() and is_dicom_file(file) for file in files)
     return False
 
 

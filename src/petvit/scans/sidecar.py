@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from petvit.errors import ScanError
 from petvit.scans.formats import stem
 from petvit.scans.recording import Recording, Times
+from petvit.storage.files import is_settled, stamp
 
 _FIELDS = (
     "TracerName",
@@ -89,16 +91,25 @@ def _times(fields: dict[str, Any], frames: int) -> Times | None:
 def _inherited(path: Path) -> list[Path]:
     """Inside a BIDS dataset, the sidecars whose entities the image has too, farthest first."""
     entities, suffix = name_parts(path.name)
-    folders = list(path.parents)[:4]
+    folders = list(path.parents)[:4] if "sub" in entities else []
     roots = [at for at, f in enumerate(folders) if (f / "dataset_description.json").is_file()]
-    if "sub" not in entities or not roots:
-        return []
     return [
         file
-        for folder in folders[roots[0] :: -1]
-        for file in sorted(folder.glob("*.json"), key=lambda file: file.name.count("_"))
+        for folder in (folders[roots[0] :: -1] if roots else [])
+        for file in _sidecars_in(folder)
         if (parts := name_parts(file.name))[1] == suffix and parts[0].items() <= entities.items()
     ]
+
+
+def _sidecars_in(folder: Path) -> list[Path]:
+    """Remembered, since every scan asks this of the root, which holds every subject."""
+    state = stamp(folder)
+    return _listed(folder, *state) if is_settled(state) else _listed.__wrapped__(folder)
+
+
+@lru_cache(16)
+def _listed(folder: Path, *_stamp: int) -> list[Path]:
+    return sorted(folder.glob("*.json"), key=lambda file: file.name.count("_"))
 
 
 def name_parts(name: str) -> tuple[dict[str, str], str]:

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
 from petvit.storage.atomic import replacing
 
 Stamp = list[int]
+
+_SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -36,3 +39,8 @@ def stamp(path: str | Path) -> Stamp:
     except OSError:
         return [0, 0, 0, 0]
     return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def is_settled(stamp: Stamp) -> bool:
+    """Whether any later change must show in the stamp. One within the same tick would not."""
+    return stamp[-1] < time.time_ns() - _SETTLED_NS

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ END = "\uffff"  # put after the last line; it lands in a cell if a quote is left
 Rows = Iterator[list[Any]]
 
 _SEPARATORS = "\t,;|"
+_UNREADABLE = OSError, ValueError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile, zlib.error
 _ROWS_IN_EXCEL = 2**20
 
 
@@ -39,7 +41,7 @@ def readings(path: Path) -> Iterator[list[Rows]]:
             lines = _lines(path)
             readers = [csv.reader(lines, delimiter=d, skipinitialspace=True) for d in _SEPARATORS]
             yield [(row for row in reader if row != [END]) for reader in readers]
-    except (OSError, ValueError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
+    except _UNREADABLE as error:
         raise PetvitError(f"cannot read the table {path}: {error}") from error
 
 

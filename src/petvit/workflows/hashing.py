@@ -1,7 +1,7 @@
 """Hashes of scans' content. A file is read again only if the system says that it has changed."""
 
-import time
 from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from petvit.scans.identity import digest, outline
 from petvit.scans.reading import Source
 from petvit.storage.cache import key_of, read_arrays, write_arrays
+from petvit.storage.files import is_settled
 from petvit.workflows.parallel import in_order
 from petvit.workflows.workspace import Workspace
 
 _FILE = ".petvit.hashes.npz"
-_SETTLED_NS = 2 * 10**9  # a file changed again within one tick of the clock would look the same
 _SLOW_BYTES = 2e9  # from which progress is shown
 
 
@@ -22,11 +22,11 @@ class Hashes:
         self._path, self.sizes = space.folder / _FILE, dict[Source, int]()
         stored = read_arrays(self._path)
         self._before = dict(stored["pairs"].astype(str).tolist()) if stored else {}
-        self._keys, settled = dict[Source, str](), time.time_ns() - _SETTLED_NS
+        self._keys: dict[Source, str] = {}
         for source in dict.fromkeys(sources):
             stamps, facts = outline(source) if isinstance(source, Path) else ([], {})
             self.sizes[source] = sum(stamp[0] for stamp in stamps)
-            if stamps and max(stamp[-1] for stamp in stamps) < settled:
+            if stamps and is_settled(max(stamps, key=itemgetter(-1))):
                 self._keys[source] = key_of(str(source), stamps, facts)
         self.digests = {s: self._before[k] for s, k in self._keys.items() if k in self._before}
         unknown = [source for source in self.sizes if source not in self.digests]

@@ -10,7 +10,6 @@ import torch
 
 from petvit.classifiers.fitting import Measurements
 from petvit.encoding import features
-from petvit.encoding.backbone import FILES, is_folder
 from petvit.encoding.devices import choose_device
 from petvit.encoding.inside import watching_attention
 from petvit.encoding.slices import Slicer
@@ -121,11 +120,6 @@ def export_features(scans: list[Prepared], measured: Measurements | None, space:
         subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
         arrays = {"subject": subjects, "session": sessions, "features": measured.features}
         write_arrays(space.draft / "features.npz", arrays)
-
-
-def protect_backbone(recipe: Recipe, space: Workspace) -> None:
-    if is_folder(recipe.encoder.backbone):
-        space.protect(*(f"{recipe.encoder.backbone}/{name}" for name in FILES))
 
 
 def _received(*description: Any) -> Encoder:

@@ -5,7 +5,7 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -157,10 +157,14 @@ class Cluster(Pool):
             return self._executor.submit(perform, *_packed(function, arguments))
 
     def result(self, future: Future[Any]) -> Any:
-        if future.cancelled():
-            raise self._lost()
         try:
             return future.result()
+        except CancelledError:
+            raise self._lost() from None
+        except ImportError as error:
+            raise PetvitError(
+                f"a Dask worker lacks {error.name}; install this petvit there"
+            ) from error
         except PetvitError as error:
             raise PetvitError(f"on the Dask cluster: {error}") from error
 

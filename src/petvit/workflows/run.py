@@ -25,7 +25,7 @@ from petvit.training.team import join
 from petvit.workflows.cohort import protect_tables, write_cohort
 from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
-from petvit.workflows.measuring import export_features, protect_backbone
+from petvit.workflows.measuring import export_features
 from petvit.workflows.pools import Scheduler
 from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of
 from petvit.workflows.publishing import answer_tables, publish
@@ -104,7 +104,8 @@ def run(
 
 def run_study(study: Study, start: Start, space: Workspace, export: bool) -> RunResult:
     recipe = study.recipe
-    protect_backbone(recipe, space)
+    if recipe.trains and Path(recipe.encoder.backbone) == (own := space.folder / "model/backbone"):
+        raise PetvitError(f"the output would overwrite the backbone {own}; give another folder")
     seen = backbone_roster(recipe.encoder.backbone)
     network = start.encoder.extractor.identity if start.encoder else start.weights
     result = _preparation(study, space).then(

@@ -29,18 +29,18 @@ class Glance:
     looks_usable: bool  # corrected and late, by this header
 
 
-def glance(files: Sequence[Path]) -> list[Glance]:
+def glance(files: Sequence[str | Path]) -> list[Glance]:
     """If the first, middle and last files are of one series, so is the folder."""
     picks = sorted({0, len(files) // 2, len(files) - 1}) if files else []
-    some = [_read(files[at]) for at in picks]
+    some = [_read(Path(files[at])) for at in picks]
     if None in some or len({each.uid for each in some if each}) > 1:
-        some = [_read(file) for file in files]
+        some = [_read(Path(file)) for file in files]
     return list({each.uid: each for each in some if each}.values())
 
 
 def _read(path: Path) -> Glance | None:
     with suppress(Exception), discreet():  # whatever it is, it is no image
-        if not is_dicom_file(path):
+        if not path.is_file() or not is_dicom_file(path):
             return None
         check_deflated([path])
         file = pydicom.dcmread(path, stop_before_pixels=True, force=True)
