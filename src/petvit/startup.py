@@ -1,6 +1,7 @@
 """Start a process quickly."""
 
 import gc
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ def importing(freeze: bool = True) -> Iterator[None]:
 
     `freeze` saves the later one, and is only for a process that is petvit's own.
     """
+    # In a notebook, a library that petvit imports would warn of a progress bar that is not used.
+    warnings.filterwarnings("ignore", "IProgress not found")
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -23,7 +24,7 @@ def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
     columns = title.ljust(16), BarColumn(), MofNCompleteColumn()
     remaining = TimeRemainingColumn(elapsed_when_finished=True)
     label = "{task.fields[clock]}"
-    live = console.is_terminal or console.is_jupyter
+    live = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
     with Progress(
         *columns, remaining, label, console=console, disable=console.quiet or not live
     ) as bar:
@@ -35,15 +36,15 @@ def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
             nonlocal done, logged
             done, now = done + 1, time.monotonic()
             bar.update(task, advance=1, clock="remaining" if done < total else "")
-            if live:
+            if live or console.quiet:
                 return
             if done == total:
-                console.print(f"{title}: {done}/{total} in {timedelta(seconds=round(now - start))}")
+                say(f"{title}: {done}/{total} in {timedelta(seconds=round(now - start))}")
             elif now - logged >= max(_LOG_EVERY_S, (now - start) / 10) and done >= min(
                 20, total / 10
             ):
                 seconds = round((now - start) / done * (total - done))
-                console.print(f"{title}: {done}/{total}, {timedelta(seconds=seconds)} remaining")
+                say(f"{title}: {done}/{total}, {timedelta(seconds=seconds)} remaining")
                 logged = now
 
         yield advance
