@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -86,8 +87,8 @@ def _sample(
     brain: list[np.ndarray], head: list[np.ndarray], step: int, fwhm_mm: float, reach_mm: float
 ) -> Template:
     grid, distance, _ = surroundings(_MARGIN)
-    maps = torch.from_numpy(np.array([np.pad(part, _MARGIN) for part in brain] + head, np.float32))
-    maps = blur(maps, grid, fwhm_mm, step)
+    parts = chain((np.pad(part, _MARGIN) for part in brain), head)  # one at a time, to save memory
+    maps = torch.cat([blur(torch.from_numpy(p).float()[None], grid, fwhm_mm, step) for p in parts])
     grid, distance = grid.every(step), distance[::step, ::step, ::step]
     near = distance <= reach_mm
     return Template(
