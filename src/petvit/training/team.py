@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -62,6 +63,7 @@ def join(device: str, work: Callable[[Any, Team], object]) -> Team:
         _control()
         atexit.register(_dismiss, team)
     if team.rank:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no handler could run while it waits
         while (job := team.announce(None)) is not None:
             work(job, team)
         raise SystemExit(0)

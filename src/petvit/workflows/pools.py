@@ -128,7 +128,7 @@ class Cluster(Pool):
         try:
             from distributed import Client, KilledWorker
         except ImportError:
-            raise PetvitError("--scheduler needs Dask; install petvit[dask]") from None
+            raise PetvitError("--scheduler needs Dask: pip install distributed") from None
         self.deaths, self._own, self._say = (KilledWorker,), isinstance(scheduler, str), say
         self._waiting = False
         if self._own:  # it would log tracebacks beside petvit's own message
