@@ -16,7 +16,8 @@ from benchmarks.timing import command
 from petvit.cohorts.reading import read_cohort
 from petvit.storage.tables import read_table, write_table
 from petvit.workflows.measuring import Encoder, features_key
-from petvit.workflows.preparation import Preparation, Prepared
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.workspace import Workspace
 
 RECIPE = petvit.load_recipe()

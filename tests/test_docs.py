@@ -13,6 +13,7 @@ import dask
 import nbformat
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 from nbclient import NotebookClient
 from processes import dask_cluster
 from typer.testing import CliRunner
@@ -139,8 +140,6 @@ def test_the_python_page_in_a_notebook(tmp_path):
 
 
 def test_the_transform_example(home):
-    import SimpleITK as sitk
-
     exec(blocks("outputs", "python")[0], names := {})
     ours, theirs = map(sitk.GetArrayFromImage, (sitk.ReadImage(names["image"]), names["warped"]))
     assert pd.Series(ours[ours > 0]).corr(pd.Series(theirs[ours > 0])) > 0.85

@@ -1,6 +1,7 @@
 """A repeated command redoes what has changed, and nothing else."""
 
 import os
+import re
 import shutil
 from collections import Counter
 from dataclasses import fields, is_dataclass
@@ -14,8 +15,18 @@ from processes import contents, entries
 
 import petvit
 from petvit.cohorts.cohort import Entry
+from petvit.cohorts.reading import read_cohort
 from petvit.storage import files
-from petvit.workflows import hashing, measuring, normalising, preparation, testing
+from petvit.workflows import (
+    explaining,
+    hashing,
+    measuring,
+    normalising,
+    preparation,
+    summaries,
+    testing,
+)
+from petvit.workflows.workspace import Workspace
 
 
 @pytest.fixture
@@ -36,6 +47,7 @@ def work(monkeypatch):
     count(measuring.Encoder, "__call__")
     count(testing, "fit_classifiers")
     count(hashing, "digest")
+    count(explaining, "volume_contributions")
     monkeypatch.setattr(files, "_SETTLED_NS", 2 * 10**7)
     return counts
 
@@ -43,8 +55,8 @@ def work(monkeypatch):
 @pytest.fixture
 def study(trained, training, small, tmp_path):
     """Runs in a folder whose cache starts with the preprocessing and features of 12 scans."""
-    space = preparation.Workspace(tmp_path / "out", "run", 1, False, small["cache"])
-    cohort = petvit.cohorts.reading.read_cohort(training[:12])
+    space = Workspace(tmp_path / "out", "run", 1, False, small["cache"])
+    cohort = read_cohort(training[:12])
     scans = preparation.Preparation(cohort, trained.model.recipe.preprocess, space).scans()
     measuring.measure(scans, measuring.Encoder.of(trained.model.recipe, "fdg", "auto"), space)
     (tmp_path / "out/cache").mkdir(parents=True)
@@ -140,6 +152,26 @@ def test_refits_to_shuffled_labels_are_kept(study, work):
         == first.review.permutation
     )
     assert work["fit_classifiers"] == 2 + 3 * 2 + 2
+
+
+def test_evidence_that_needs_the_network_is_kept(study, work):
+    first = study(encoder_pooling="class")
+    first.report.unlink()
+    pd.testing.assert_frame_equal(study(encoder_pooling="class").regions, first.regions)
+    assert work["volume_contributions"] == 12
+
+
+def test_fits_past_a_page_go_to_further_pages(study, training, monkeypatch):
+    monkeypatch.setattr(summaries, "_FITS_PER_PAGE", 5)
+    result = study()
+    pages = [result.report, *sorted(result.folder.glob("fits/*"))]
+    shown = [re.findall(r'alt="The fit of (\S+)', page.read_text()) for page in pages]
+    assert [*map(len, shown)] == [5, 5, 2]
+    assert [name for names in shown for name in names] == [
+        *result.scans.sort_values("fit")["subject"]
+    ]
+    assert 'href="fits/3.html"' in result.report.read_text()
+    assert [page.name for page in study(training[:10]).folder.glob("fits/*")] == ["2.html"]
 
 
 def test_a_file_changed_under_its_old_size_and_time_is_noticed(training, work, tmp_path):

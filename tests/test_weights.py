@@ -8,9 +8,7 @@ import petvit
 from petvit.encoding.backbone import load_backbone, weights_digest
 
 
-def test_downloaded_weights_serve_without_a_network_and_copied_ones_without_a_cache(
-    training, tmp_path
-):
+def test_downloaded_weights_serve_without_a_network_and_copied_ones_without_a_cache(tmp_path):
     fetched, copy = petvit.weights(), petvit.weights(tmp_path / "copy")
     assert fetched.path.is_file() and f"encoder.backbone={tmp_path / 'copy'}" in str(copy)
     networks = [load_backbone(name) for name in (fetched.backbone, str(copy.path))]

@@ -20,6 +20,7 @@ MAX_HEADER_MB = 64
 MAX_INFLATED_MB = 2000  # of a folder's deflated DICOM files, which are unpacked whole
 
 _MB = 10**6
+_MOST_DEFLATION = 1032
 
 
 def check_voxels(shape: tuple[int, ...], frames: int) -> None:
@@ -47,6 +48,12 @@ def check_nifti_header(path: Path) -> None:
                     if header["magic"].item()[1:2] == b"i" and file.read(1):
                         raise too_large
                     kind.from_fileobj(io.BytesIO(content), check=False)
+
+
+def check_room(path: Path, size: int) -> None:
+    """nibabel takes a frame's memory before it finds that the file cannot hold so much."""
+    if size > path.stat().st_size * (_MOST_DEFLATION if path.suffix.casefold() == ".gz" else 1):
+        raise EOFError
 
 
 def check_deflated(files: Iterable[Path]) -> None:

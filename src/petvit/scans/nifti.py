@@ -1,5 +1,6 @@
 """NIfTI and Analyze."""
 
+import math
 from pathlib import Path
 
 import nibabel as nib
@@ -8,7 +9,7 @@ from nibabel.spatialimages import SpatialImage
 from scipy.io import whosmat
 
 from petvit.errors import ScanError
-from petvit.scans.limits import check_nifti_header
+from petvit.scans.limits import check_nifti_header, check_room
 from petvit.scans.recording import Recording
 from petvit.scans.sides import HOW_TO_STATE, stated_affine
 
@@ -30,6 +31,9 @@ def open_nifti(source: Path | SpatialImage, orientation: str) -> Recording:
         raise ScanError(f"the image is {'x'.join(map(str, image.shape))}, more than a time series")
 
     def load(frame: int) -> np.ndarray:
+        if isinstance(source, Path):
+            size = math.prod(map(int, shape)) * image.get_data_dtype().itemsize
+            check_room(Path(str(image.file_map["image"].filename)), size)
         index = [frame if axis in longer else 0 for axis in range(len(image.shape) - 3)]
         return np.asarray(image.dataobj[(..., *index)], np.float32)
 

@@ -9,7 +9,7 @@ from petvit.errors import PetvitError, listing
 from petvit.model.model import Model
 from petvit.recipe import Settings, load_recipe, parse_settings
 from petvit.workflows.measuring import Encoder
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.study import merged
 from petvit.workflows.workspace import Workspace
 

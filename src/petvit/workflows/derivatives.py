@@ -16,7 +16,7 @@ from petvit.scans.tracers import PROTOCOLS
 from petvit.storage.cache import key_of
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.tables import write_table
-from petvit.workflows.preparation import FILES, Prepared, entries_of
+from petvit.workflows.prepared import FILES, Prepared, entries_of
 from petvit.workflows.workspace import Workspace
 
 

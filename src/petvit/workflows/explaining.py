@@ -26,7 +26,7 @@ from petvit.storage.images import compact_nifti_gz
 from petvit.workflows.derivatives import bids_labels
 from petvit.workflows.measuring import features_key
 from petvit.workflows.pools import Pool
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.tasks import installation
 from petvit.workflows.workspace import Workspace
 

@@ -11,7 +11,7 @@ from petvit.training.objective import Figures
 from petvit.training.team import Team
 from petvit.workflows.measuring import Encoder, measure
 from petvit.workflows.networks import Trainers, check_trainable, starting_weights
-from petvit.workflows.preparation import Prepared, entries_of
+from petvit.workflows.prepared import Prepared, entries_of
 from petvit.workflows.study import Study
 from petvit.workflows.workspace import Workspace
 

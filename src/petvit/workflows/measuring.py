@@ -20,7 +20,7 @@ from petvit.scans.tracers import is_amyloid
 from petvit.storage.cache import key_of, write_arrays
 from petvit.storage.images import voxels_of
 from petvit.workflows.parallel import Died, each
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.workspace import Workspace
 
 Extractor = features.FeatureExtractor | SliceReader

@@ -29,7 +29,7 @@ from petvit.training.packed import require_plain_vit
 from petvit.training.supervised import FinetuneJob
 from petvit.training.team import Team, abandon
 from petvit.workflows.measuring import slicer_for
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.workspace import Workspace
 
 _STEPS_TO_TIME = 3

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import loky
@@ -69,8 +69,8 @@ class Threads(Pool):
     """For work that is done inside torch, and shares what is in memory."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._limit = count, threads(1)
-        self._limit.__enter__()
+        self._count, self._limit = count, ExitStack()
+        self._limit.enter_context(threads(1))
         self._executor = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
 
     def width(self) -> int:
@@ -81,7 +81,7 @@ class Threads(Pool):
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)
-        self._limit.__exit__(None, None, None)
+        self._limit.close()
 
 
 class Processes(Pool):

@@ -21,7 +21,8 @@ from petvit.workflows.applying import encoder_of, matched, screened
 from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.measuring import Encoder, measure
 from petvit.workflows.pools import Scheduler
-from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared, entries_of, fingerprints_of
 from petvit.workflows.results import PredictResult
 from petvit.workflows.scan_reports import report_scans
 from petvit.workflows.summaries import notes_on, prediction_table, write_metrics, write_summary

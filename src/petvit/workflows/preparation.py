@@ -1,71 +1,22 @@
 """Preprocess a cohort's scans, in parallel and through the cache."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from petvit.cohorts.cohort import Cohort, Entry, included
-from petvit.errors import PetvitError, listing
+from petvit.errors import PetvitError
 from petvit.recipe import Preprocess
-from petvit.storage.cache import Cache, key_of
-from petvit.storage.images import voxels_of
+from petvit.storage.cache import key_of
 from petvit.workflows.hashing import Hashes
 from petvit.workflows.normalising import failure, key_parts, normalised, scan_key
 from petvit.workflows.parallel import Died, each
 from petvit.workflows.pools import threads
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.repeating import once
 from petvit.workflows.workspace import Workspace
 
 _Result = TypeVar("_Result")
-
-FILES = ("image", "transform", "GM", "WM", "CSF")
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """What is known of a scan after preprocessing. Its images stay in the cache, under `key`."""
-
-    entry: Entry
-    key: str
-    reason: str  # why it failed; empty if it passed
-    figures: dict[str, float | None]
-    picture: bytes
-    regional: np.ndarray
-    fingerprint: np.ndarray
-    kinds: tuple[str, ...]  # those of `FILES` that it has
-
-    @classmethod
-    def of(cls, entry: Entry, key: str, arrays: dict[str, Any]) -> "Prepared":
-        return cls(
-            entry,
-            key,
-            str(arrays["reason"]),
-            json.loads(str(arrays["figures"])),
-            arrays["picture"].tobytes(),
-            np.asarray(arrays["regional"]),
-            np.asarray(arrays["fingerprint"]),
-            tuple(kind for kind in FILES if kind in arrays),
-        )
-
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
-    def files(self, cache: Cache) -> dict[str, bytes]:
-        """As the contents of `.nii.gz` files."""
-        arrays = cache.get(self.key)
-        if arrays is None:
-            raise PetvitError(
-                f"the cache {cache.folder} changed during the run; repeat the command"
-            )
-        return {kind: arrays[kind].tobytes() for kind in self.kinds}
-
-    def volume(self, cache: Cache) -> np.ndarray:
-        return voxels_of(self.files(cache)["image"])
 
 
 class Preparation:
@@ -143,22 +94,3 @@ class Preparation:
                 else:
                     space.cache.put(key, outcome)
                 advance()
-
-
-def passed(scans: list[Prepared]) -> list[Prepared]:
-    """Those that passed their checks, for a command that needs at least one."""
-    if not any(scan.ok for scan in scans):
-        raise PetvitError(listing("no scan passed its checks", reasons(scans)))
-    return [scan for scan in scans if scan.ok]
-
-
-def reasons(scans: list[Prepared]) -> list[str]:
-    return [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
-
-
-def entries_of(scans: list[Prepared]) -> list[Entry]:
-    return [scan.entry for scan in scans]
-
-
-def fingerprints_of(scans: list[Prepared]) -> np.ndarray:
-    return np.array([scan.fingerprint for scan in scans])

@@ -10,7 +10,8 @@ from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.workflows.derivatives import write_derivatives
 from petvit.workflows.measuring import Encoder, export_features, measure
 from petvit.workflows.pools import Scheduler
-from petvit.workflows.preparation import Preparation, Prepared
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.results import PreprocessResult
 from petvit.workflows.summaries import notes_on, write_summary
 from petvit.workflows.workspace import Workspace

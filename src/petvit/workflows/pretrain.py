@@ -15,7 +15,8 @@ from petvit.training.team import join
 from petvit.workflows.derivatives import write_derivatives
 from petvit.workflows.networks import Trainers, starting_weights
 from petvit.workflows.pools import Scheduler
-from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of, passed
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared, entries_of, fingerprints_of, passed
 from petvit.workflows.results import PretrainResult
 from petvit.workflows.summaries import notes_on, training_notes, write_history, write_summary
 from petvit.workflows.workspace import Workspace

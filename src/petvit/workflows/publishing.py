@@ -15,7 +15,7 @@ from petvit.workflows.derivatives import identities
 from petvit.workflows.explaining import GroupMaps
 from petvit.workflows.folding import FoldNetworks
 from petvit.workflows.measuring import slicer_for
-from petvit.workflows.preparation import Prepared, entries_of
+from petvit.workflows.prepared import Prepared, entries_of
 from petvit.workflows.results import RunResult
 from petvit.workflows.summaries import (
     estimate_table,

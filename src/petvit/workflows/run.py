@@ -27,7 +27,8 @@ from petvit.workflows.derivatives import prefixes_of, write_derivatives
 from petvit.workflows.folding import FoldNetworks, Start
 from petvit.workflows.measuring import export_features
 from petvit.workflows.pools import Scheduler
-from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared, entries_of, fingerprints_of
 from petvit.workflows.publishing import answer_tables, publish
 from petvit.workflows.results import FoldResult, RunResult
 from petvit.workflows.study import Study, divide, plan_study, refuse_copies

@@ -18,7 +18,7 @@ from petvit.workflows.derivatives import file_names
 from petvit.workflows.explaining import attention_maps, evidence_map, pool_for, write_maps
 from petvit.workflows.measuring import Encoder, Extractor, attention_of
 from petvit.workflows.parallel import in_order
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.workspace import Workspace
 
 _COLUMNS = ["subject", "session", "region", "hemisphere", "evidence", "attention", "z"]

@@ -18,7 +18,7 @@ from petvit.model.roster import refuse_shared_scans
 from petvit.recipe import Evaluate, Recipe
 from petvit.storage.tables import header_key
 from petvit.workflows.normalising import read_images
-from petvit.workflows.preparation import Prepared, entries_of, reasons
+from petvit.workflows.prepared import Prepared, entries_of, reasons
 
 ABNORMAL = "abnormal"
 _ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}

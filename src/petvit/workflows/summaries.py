@@ -19,7 +19,7 @@ from petvit.storage.files import write_json, write_text
 from petvit.storage.tables import write_table
 from petvit.training.objective import Figures
 from petvit.workflows.derivatives import identities
-from petvit.workflows.preparation import Prepared
+from petvit.workflows.prepared import Prepared
 from petvit.workflows.results import PreprocessResult
 from petvit.workflows.workspace import Workspace
 

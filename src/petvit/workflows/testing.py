@@ -34,7 +34,7 @@ from petvit.workflows.explaining import (
 from petvit.workflows.folding import FoldNetworks
 from petvit.workflows.measuring import attention_of, features_key, slicer_for
 from petvit.workflows.parallel import in_order
-from petvit.workflows.preparation import entries_of
+from petvit.workflows.prepared import entries_of
 from petvit.workflows.review import Review, review
 from petvit.workflows.tasks import installation
 

@@ -15,7 +15,8 @@ from petvit.workflows.derivatives import write_derivatives
 from petvit.workflows.explaining import norms_of
 from petvit.workflows.measuring import measure
 from petvit.workflows.pools import Scheduler
-from petvit.workflows.preparation import Preparation, Prepared, entries_of, fingerprints_of, passed
+from petvit.workflows.preparation import Preparation
+from petvit.workflows.prepared import Prepared, entries_of, fingerprints_of, passed
 from petvit.workflows.results import UpdateResult
 from petvit.workflows.summaries import notes_on, write_summary
 from petvit.workflows.workspace import Workspace
