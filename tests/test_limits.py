@@ -57,7 +57,7 @@ def claiming(path, shape=(16, 16, 16), offset=352, rest=b""):
         ({"shape": (1000, 1000, 1000)}, "1000x1000x1000, past the limit"),
         ({"shape": (256, 256, 200, 900)}, "256x256x200x900, past the limit"),
         ({"shape": (16, 16, 16, 30_000)}, "30,000 frames, past the limit"),
-        ({"shape": (800, 800, 800)}, "cut short"),
+        ({"shape": (270, 270, 270)}, "cut short"),
         ({"offset": 2**31}, "header is past the limit"),
     ],
 )
