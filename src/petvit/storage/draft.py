@@ -71,7 +71,9 @@ class Draft:
                     f"the output would overwrite the input {path}; give another folder"
                 )
         # The report goes last, so a new one shows that all is new.
-        moves = sorted(_moves(self.root, self.folder), key=lambda move: move[0].suffix == ".html")
+        moves = sorted(
+            _moves(self.root, self.folder), key=lambda move: move[0].name == "report.html"
+        )
         for parent in {old.parent for _, old in moves} | {(self.folder / n).parent for n in stale}:
             if not os.access(parent, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(parent))

@@ -41,4 +41,3 @@ class Hashes:
         pairs = {k: self.digests[s] for s, k in self._keys.items() if self.digests[s].isalnum()}
         if pairs != self._before:
             write_arrays(self._path, {"pairs": np.array([*pairs.items()], "S")})
-            self._before = pairs

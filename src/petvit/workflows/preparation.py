@@ -42,7 +42,8 @@ class Preparation:
     def then(self, work: Callable[[list[Prepared]], _Result], *sources: Any) -> _Result:
         """Claim the output and do `work`, unless the cohort and the `sources` are as before."""
         with self.space.claimed():
-            self._catch_up()
+            self._hashes.save()
+            self._compute([key for key in self._entries if key not in self.space.cache])
             rows = [
                 (e.subject, e.session, e.label, e.simulated, e.excluded, [*e.columns.items()])
                 for e in self.cohort
@@ -50,14 +51,8 @@ class Preparation:
             everything = [rows, self.keys, self._unsettled, *sources]
             return once(self.space, everything, lambda: work(self.scans()))
 
-    def _catch_up(self) -> None:
-        self._hashes.save()
-        absent = [key for key in self._entries if key not in self.space.cache]
-        self._compute([key for key in absent if key not in self._unsettled])
-
     def scans(self) -> list[Prepared]:
         """A result for every scan. One that fails gets a reason, and the rest go on."""
-        self._catch_up()
         scans = [*map(self._read, self.cohort, self.keys)]
         self._compute([*{key: None for key, s in zip(self.keys, scans, strict=True) if not s}])
         scans = [
