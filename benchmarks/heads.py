@@ -1,7 +1,7 @@
 """PET painted on real heads, and the overlap score of a fit. The accuracy tests use these too."""
 
 import os
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -53,16 +53,22 @@ def head_names():
     return sorted(path.name.split("_")[0] for path in (DATA / "heads").glob("*_dseg.nii.gz"))
 
 
+def people_names():
+    """A hundred more heads, which registration was never tuned on."""
+    return sorted(path.name.split("_")[0] for path in (DATA / "people").glob("*_dseg.nii.gz"))
+
+
 def held_out(name):
     """Every third head is never used to tune registration."""
     return head_names().index(name) % 3 == 1
 
 
-@cache
+@lru_cache(24)
 def real_head(name):
     """A head and its label map. Outside the brain, the T1 tells skull from soft tissue."""
-    labels, affine = read_image(DATA / "heads" / f"{name}_dseg.nii.gz")
-    t1, _ = read_image(DATA / "heads" / f"{name}_T1w.nii.gz")
+    folder = DATA / ("heads" if name in head_names() else "people")
+    labels, affine = read_image(folder / f"{name}_dseg.nii.gz")
+    t1, _ = read_image(folder / f"{name}_T1w.nii.gz")
     labels = labels.astype(np.uint8)
     soft = t1 > 0.25 * np.median(t1[np.isin(labels, _TISSUES[Tissue.WHITE])])
     filled = np.pad(soft | (labels > 0), 4)
