@@ -23,6 +23,8 @@ class Search:
     dates: str
     level: int | None
     rule: Rule
+    meanings: Mapping[str, str] | Sequence[str]
+    keep: Sequence[str]
 
 
 def search_of(
@@ -35,6 +37,8 @@ def search_of(
     horizon: float = Rule.horizon,
     tolerance: float = Rule.tolerance,
     keep_reverters: bool = False,
+    meanings: Mapping[str, str] | Sequence[str] = (),
+    keep: Sequence[str] = (),
 ) -> Search:
     listed = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else tables
     sources = [t if isinstance(t, pd.DataFrame) else Path(t).expanduser() for t in listed]
@@ -52,4 +56,6 @@ def search_of(
     if not 0 <= tolerance < horizon:
         raise PetvitError("--tolerance must be 0 or more, and less than --horizon")
     rule = Rule(horizon, tolerance, keep_reverters)
-    return Search(sources, label or "", tracer or "", columns, dates or "", level, rule)
+    return Search(
+        sources, label or "", tracer or "", columns, dates or "", level, rule, meanings, keep
+    )

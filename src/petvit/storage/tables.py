@@ -21,6 +21,7 @@ Records = tuple[list[str], dict[int, dict[str, str]]]
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]")
 _HEADER_WITHIN = 50  # rows
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "-"))
 
 
 def read_table(source: str | Path | pd.DataFrame, required: Required) -> pd.DataFrame:
@@ -65,6 +66,11 @@ def _first_table(name: str, candidates: list[Rows], first: int, required: Requir
 def header_key(cell: Any) -> str:
     """The name that `read_table` gives a column."""
     return re.sub(r"[\s_]+", "_", _text(cell).casefold())
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty, or says that its value is missing."""
+    return text.casefold() in _MISSING
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -57,6 +57,8 @@ def cohort(
     horizon: float = 36,
     tolerance: float = 3,
     keep_reverters: bool = False,
+    meanings: Mapping[str, str] | Sequence[str] = (),
+    keep: Sequence[str] = (),
 ) -> CohortResult:
     """List the scans in an ADNI download, a BIDS dataset or any folder, labelled from `tables`.
 
@@ -65,7 +67,17 @@ def cohort(
     """
     path = Path(output).expanduser().absolute()
     search = search_of(
-        tables, label, tracer, columns, dates, level, horizon, tolerance, keep_reverters
+        tables,
+        label,
+        tracer,
+        columns,
+        dates,
+        level,
+        horizon,
+        tolerance,
+        keep_reverters,
+        meanings,
+        keep,
     )
     if path.suffix.casefold() not in (".tsv", ".csv") or path.is_dir():
         raise PetvitError(f"the output is {path}; give a file that ends in .tsv or .csv")
