@@ -17,7 +17,7 @@ from petvit.scans.dicom.glance import glance
 from petvit.scans.formats import Stored, file_names, is_dicom_file, is_image_name, locate
 from petvit.scans.limits import MAX_VOXELS
 from petvit.scans.reading import Source, pet_series, readable, reasons
-from petvit.scans.sidecar import read_sidecar
+from petvit.scans.sidecar import FURTHER_FIELDS, read_sidecar
 from petvit.storage.files import Stamp, file_hash, stamp
 
 
@@ -46,6 +46,14 @@ def outline(path: Path) -> tuple[list[Stamp], dict[str, Any]]:
         stored = locate(path)
         return [*map(stamp, stored.files)], _facts(stored)
     return [], {}
+
+
+def timing_facts(source: Source) -> dict[str, Any]:
+    """The sidecar fields that reading depends on and that the `digest` leaves out."""
+    with suppress(ScanError), readable():
+        if isinstance(source, Path) and not is_dicom(source):
+            return read_sidecar(locate(source).path, FURTHER_FIELDS)
+    return {}
 
 
 def recorded_tracer(source: Source) -> str:

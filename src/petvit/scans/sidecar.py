@@ -23,11 +23,18 @@ _FIELDS = (
     "AttenuationCorrection",
     "Modality",
 )
+# These stay out of a scan's digest, by which users' checkpoints are found.
+FURTHER_FIELDS = (
+    "FrameReferenceTime",
+    "ScanStart",
+    "Radiopharmaceutical",
+    "TracerRadionuclide",
+)
 _MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
 
 
-def read_sidecar(path: Path) -> dict[str, Any]:
+def read_sidecar(path: Path, names: tuple[str, ...] = _FIELDS) -> dict[str, Any]:
     """The fields that petvit uses. A nearer sidecar overrides a farther one, and any the name."""
     entities, suffix = name_parts(path.name)
     fields: dict[str, Any] = {}
@@ -43,7 +50,7 @@ def read_sidecar(path: Path) -> dict[str, Any]:
                 fields |= json.loads(file.read_bytes()).items()
             except (ValueError, AttributeError) as error:
                 raise ScanError(f"its sidecar is not a valid JSON object ({error})") from error
-    return {name: fields[name] for name in _FIELDS if fields.get(name) not in (None, "n/a", "")}
+    return {name: fields[name] for name in names if fields.get(name) not in (None, "n/a", "")}
 
 
 def with_sidecar(recording: Recording, fields: dict[str, Any]) -> Recording:
