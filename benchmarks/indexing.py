@@ -1,5 +1,6 @@
 """Time `petvit cohort` on 5,000 scans and 20,000 visits: python -m benchmarks.indexing."""
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,11 @@ PLACES = {
     "BIDS": "sub-{id}/ses-{n}/pet/sub-{id}_ses-{n}_trc-fdg_pet.nii.gz",
     "other": "{id}/fdg_{day}.nii.gz",
 }
+
+
+def cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def main(folder):
@@ -39,15 +45,15 @@ def main(folder):
         (folder / layout / "dataset_description.json").write_text("{}")
         time.sleep(2)  # as long as a changed folder is distrusted
         table = folder / f"{layout}.csv"
-        pd.DataFrame(
-            rows, columns=["PTID" if layout == "ADNI" else "subject", "date", "DX", "MMSE"]
-        ).to_csv(table, index=False)
+        headers = ["PTID", "EXAMDATE"] if layout == "ADNI" else ["subject", "date"]
+        pd.DataFrame(rows, columns=[*headers, "DX", "MMSE"]).to_csv(table, index=False)
         command = [sys.executable, "-m", "petvit", "cohort", folder / layout, "--table", table]
-        start = time.perf_counter()
+        start, used = time.perf_counter(), cpu_seconds()
         said = subprocess.check_output(
             [*command, "--label=conversion", "-o", folder / f"{layout}.tsv"], text=True
         )
-        print(f"{layout}: {time.perf_counter() - start:.1f} s. {said.splitlines()[0]}")
+        seconds = f"{time.perf_counter() - start:.1f} s, {cpu_seconds() - used:.1f} s of CPU"
+        print(f"{layout}: {seconds}. {said.splitlines()[0]}")
 
 
 if __name__ == "__main__":

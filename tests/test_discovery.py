@@ -15,8 +15,8 @@ import petvit
 from benchmarks.files import write_dicom
 from petvit.cli import app
 from petvit.cohorts.reading import read_cohort
-from petvit.discovery.columns import OTHER_DEMENTIA
 from petvit.discovery.conversion import Rule, course
+from petvit.discovery.diagnoses import OTHER_DEMENTIA
 from petvit.discovery.names import person_in
 from petvit.scans.reading import read_scan
 from petvit.storage.dates import read_dates

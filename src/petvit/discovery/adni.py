@@ -2,78 +2,94 @@
 
 import os
 import re
-from collections import Counter
 from datetime import date
 from pathlib import Path
 
-from petvit.discovery.found import T1_NAME, Found
+from petvit.discovery.found import Found
+from petvit.discovery.kinds import (
+    NOT_A_SCAN,
+    T1_NAME,
+    ecat_tracer,
+    problem_in,
+    problem_of_dicom,
+    words_of,
+)
+from petvit.scans.dicom.glance import glance
 from petvit.scans.formats import walk
 from petvit.scans.tracers import tracer_in
 
 LAYOUT = "ADNI's <PTID>/<description>/<date>/<image> folders"
 _LEAF = re.compile(r"(?:^|/)(\d{3}_S_\d{4,5})/([^/]+)/(\d{4}-\d\d-\d\d)[^/]*/[IS]\d+$")
-# In a description with its spaces and punctuation gone.
+# The whole of a description, with its spaces and punctuation gone, but for a tracer at either end.
 _LEVELS = {
-    4: r"coregavgstdimgandvoxsizuniform",
-    3: r"coregavgstandardizedimageandvoxelsize",
-    2: r"coregisteredaveraged",
-    1: r"coregistereddynamic",
+    level: re.compile(f"(?P<before>.*){words}(?P<after>.*)")
+    for level, words in (
+        (4, r"coregavgstdimgandvoxsizuniform(resolution|(?P<mm>\d)mmres(olution)?)"),
+        (3, r"coregavgstandardizedimageandvoxelsize"),
+        (2, r"coregisteredaveraged"),
+        (1, r"coregistereddynamic"),
+    )
 }
+_RAW = re.compile(r"adnibrainpetraw(.*)")
+# Words of what ADNI's laboratories made from a scan, and of the scans that prepare a T1.
+_DERIVED = re.compile(
+    r"coreg|masked|hippocamp(al|us)|surfer|freesurfer|stripped|normali[sz]ed|warped|jacobian|tbm|"
+    r"labels?|cal|loc|survey|maps?"
+)
 
 
 def find_adni(folder: Path) -> list[Found]:
-    """No file is opened."""
+    """List a download's images. Files are opened only where a description is not ADNI's own."""
     scans = []
     for parent, folders, files in walk(folder):
         if match := _LEAF.search(parent.replace(os.sep, "/")):
             folders.clear()
             subject, description, day = match.groups()
-            scan = Found(Path(parent), subject, session=day)
+            scan = Found(Path(parent), subject, session=day, level=0)
+            scan.is_repeat = "repeat" in words_of(description)
+            _describe(scan, description, files)
             try:
                 scan.day = date.fromisoformat(day)
             except ValueError:
                 scan.problem = "its folder's date is not valid"
-            _describe(scan, description)
             scan.problem = scan.problem or ("" if files else "its folder is empty")
             scans.append(scan)
     return scans
 
 
-def _describe(scan: Found, description: str) -> None:
-    letters = re.sub(r"[^a-z0-9]", "", description.casefold())
-    scan.tracer = tracer_in(description)
-    for level, words in _LEVELS.items():
-        if (at := letters.find(words)) >= 0:
-            scan.level, scan.tracer = level, scan.tracer or letters[:at] or "fdg"
-            scan.smoothed_mm = (6 if "6mm" in letters else 8) * (level == 4)
-            break
+def _describe(scan: Found, description: str, files: list[str]) -> None:
+    own, *_source = description.split("<-")  # some name the image that they were made from
+    words = words_of(own)
+    letters = "".join(words)
+    scan.tracer, scan.problem = tracer_in(own), problem_in(own)
+    for level, pattern in _LEVELS.items():
+        match = pattern.fullmatch(letters)
+        if match and (not match["after"] or tracer_in(match["after"])):
+            scan.level, scan.tracer = level, scan.tracer or match["before"] or "fdg"
+            scan.smoothed_mm = int(match["mm"] or 8) if level == 4 else 0
+            return
+    is_processed = any(pattern.fullmatch(letters) for pattern in _LEVELS.values())
+    if scan.problem == NOT_A_SCAN or is_processed or any(map(_DERIVED.fullmatch, words)):
+        scan.kind, scan.problem = "other", NOT_A_SCAN
+    elif raw := _RAW.fullmatch(letters):
+        scan.tracer = scan.tracer or raw[1] or "fdg"
+    elif T1_NAME.search(own) and not scan.tracer and "pet" not in words:
+        scan.kind = "t1"
     else:
-        raw = re.fullmatch(r"adnibrainpetraw(.*)", letters)
-        if T1_NAME.search(description) and not scan.tracer:
-            scan.kind = "t1"
-        elif (
-            raw
-            or (scan.tracer and "coreg" not in letters)
-            or "pet" in re.findall("[a-z]+", description.casefold())
-        ):
-            scan.level, scan.tracer = 0, scan.tracer or ((raw[1] or "fdg") if raw else "")
-        else:
-            scan.kind, scan.problem = "other", "its description is not that of a PET or a T1"
-    if "early" in letters:
-        scan.problem = "it is early-phase PET"
+        _describe_by_header(scan, files, named_pet=bool(scan.tracer) or "pet" in words)
 
 
-def keep_one_level(scans: list[Found], level: int | None) -> int | None:
-    """Of usable PET, keep one scan a day at one level: the given one, or that with most days."""
-    days = Counter(own for own, *_ in {(s.level, s.person, s.day) for s in scans})
-    if level is None:
-        level = max(days, key=lambda own: (days[own], own), default=None)
-    kept = set()
-    for scan in sorted(scans, key=lambda s: (s.smoothed_mm, s.path)):
-        if scan.level != level:
-            scan.problem = f"it is at processing level {scan.level}, and the cohort at {level}"
-        elif (scan.person, scan.day) in kept:
-            scan.problem = "another image of the same day is used"
-        else:
-            kept.add((scan.person, scan.day))
-    return level
+def _describe_by_header(scan: Found, files: list[str], named_pet: bool) -> None:
+    """Sites name their raw series as they like, so the files must say whether it is a PET."""
+    if series := glance([scan.path / name for name in files]):
+        pets = [each for each in series if each.modality == "PET"]
+        is_pet = bool(pets)
+        scan.tracer = scan.tracer or max((each.tracer for each in pets), default="")
+        scan.problem = scan.problem or problem_of_dicom(scan.path, pets, scan.tracer)
+    else:
+        stated = ecat_tracer(scan.path)
+        is_pet = named_pet or stated is not None
+        scan.tracer = scan.tracer or stated or ""
+    if not is_pet:
+        scan.kind = "other"
+        scan.problem = "neither its description nor its header is that of a PET or a T1"

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from datetime import date
 from pathlib import Path
 
+from petvit.discovery.columns import SUBJECT_HEADERS
 from petvit.discovery.found import Found
+from petvit.discovery.sheet import Sheet, read_sessions, read_sheet
 from petvit.errors import ScanError
 from petvit.scans.sidecar import is_uncorrected, name_parts, read_sidecar
 from petvit.scans.tracers import tracer_in
@@ -13,17 +15,28 @@ from petvit.storage.tables import read_records
 
 LAYOUT = "BIDS sub-*/[ses-*/]pet/*_pet.nii[.gz] files"
 _KINDS = {"pet": "pet", "T1w": "t1", "ct": "ct"}
+# Clinica's names for ADNI's processing levels, each with its smoothing. It once wrote none for 2.
+_CLINICA_LEVELS = {
+    "coregdyn": (1, 0),
+    "coregavg": (2, 0),
+    "": (2, 0),
+    "coregstd": (3, 0),
+    "coregiso": (4, 8),
+    "coregiso8": (4, 8),
+    "coregiso6": (4, 6),
+}
 
 
 def is_bids(folder: Path) -> bool:
     return any(any(folder.glob(f"sub-*/{level}pet/sub-*_pet.*")) for level in ("", "ses-*/"))
 
 
-def bids_tables(folder: Path) -> list[tuple[Path, str]]:
-    """The dataset's own tables, each with its subject if it has no column for that."""
+def bids_sheets(folder: Path) -> list[Sheet]:
+    """The dataset's own tables."""
     general = [*folder.glob("participants.tsv"), *sorted(folder.glob("phenotype/*.tsv"))]
-    own = sorted(folder.glob("sub-*/sub-*_sessions.tsv"))
-    return [(path, "") for path in general] + [(path, path.parent.name) for path in own]
+    sheets = [read_sheet(path, SUBJECT_HEADERS, is_bids=True) for path in general]
+    sessions = sorted(folder.glob("sub-*/sub-*_sessions.tsv"))
+    return [*sheets, read_sessions(sessions)] if sessions else sheets
 
 
 def find_bids(folder: Path) -> list[Found]:
@@ -49,14 +62,20 @@ def find_bids(folder: Path) -> list[Found]:
             if not scan.problem:
                 acquisitions[scan.subject, scan.session, scan.tracer, *rest].append(scan)
 
-    uses = Counter(_reconstruction(scan) for copies in acquisitions.values() for scan in copies)
+    pets = [scan for copies in acquisitions.values() for scan in copies]
+    uses = Counter(map(_reconstruction, pets))
+    is_clinicas = all(scan.subject.startswith("sub-ADNI") for scan in pets)
+    has_levels = any(name in _CLINICA_LEVELS for name in uses if name or is_clinicas)
     sharing = Counter(key[:3] for key in acquisitions)
     for key, copies in acquisitions.items():
         chosen = max(copies, key=lambda scan: uses[_reconstruction(scan)])
         for scan in copies:
-            scan.problem = "" if scan is chosen else "another reconstruction of it is used"
-        if sharing[key[:3]] > 1:  # runs or tasks of one session
-            chosen.session = "_".join([chosen.session, *key[3:]])
+            if has_levels:  # the cohort's level decides between them
+                scan.level, scan.smoothed_mm = _CLINICA_LEVELS.get(_reconstruction(scan), (0, 0))
+            elif scan is not chosen:
+                scan.problem = "another reconstruction of it is used"
+            if sharing[key[:3]] > 1:  # runs or tasks of one session
+                scan.session = "_".join([scan.session, *key[3:]])
     return scans
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from petvit.discovery.columns import AD, CN, MCI, OTHER_DEMENTIA
+from petvit.discovery.diagnoses import AD, CN, MCI, OTHER_DEMENTIA
 
 DAYS_A_MONTH = 365.25 / 12
 _STAGE = {CN: 0, MCI: 1, AD: 2, OTHER_DEMENTIA: 2}

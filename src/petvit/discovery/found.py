@@ -1,6 +1,5 @@
 """A scan that was found on disk, and what its place and name say of it."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
@@ -10,8 +9,6 @@ from petvit.cohorts.people import is_global, person_of
 
 NEAR_DAYS = 90
 """A visit or a T1 belongs to a scan if it is at most this far from it."""
-
-T1_NAME = re.compile(r"(?<![a-z0-9])(m?t1w?|mpr)(?![a-z0-9])|mp[\W_]?rage|spgr", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -25,13 +22,14 @@ class Found:
     tracer_in_doubt: bool = False  # consoles often save FDG for any fluorine tracer
     level: int | None = None  # ADNI's
     smoothed_mm: float = 0
+    is_repeat: bool = False  # of two T1s of one day, the first is preferred
     t1: Path | None = None
     ct: Path | None = None
     problem: str = ""  # why it is left out
+    person: str = ""  # the key that tables are searched by; by default, that of the subject
 
-    @property
-    def person(self) -> str:
-        return key_of_person(self.subject)
+    def __post_init__(self) -> None:
+        self.person = self.person or key_of_person(self.subject)
 
 
 def key_of_person(subject: str, is_rid: bool = False) -> str:
@@ -42,10 +40,16 @@ def key_of_person(subject: str, is_rid: bool = False) -> str:
     return person
 
 
+def adni_site(subject: str) -> str:
+    """The site that an ADNI identifier starts with; empty for any other."""
+    person = person_of(subject)
+    return person.split()[-2] if is_global(person) else ""
+
+
 def pair_anatomy(scans: list[Found]) -> None:
     """Give each PET its person's nearest T1 and CT, by session or else by date."""
     others = defaultdict(list)
-    for scan in sorted(scans, key=lambda s: ("repeat" in str(s.path).casefold(), s.path)):
+    for scan in sorted(scans, key=lambda s: (s.is_repeat, s.path)):
         if scan.kind in ("t1", "ct") and not scan.problem:
             others[scan.person, scan.kind].append(scan)
     for scan in scans:

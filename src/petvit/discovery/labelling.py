@@ -1,25 +1,41 @@
 """Give scans their labels and covariates. One that gets no label gets its `problem`."""
 
 from collections import defaultdict
-from contextlib import suppress
 from datetime import date
 from typing import Any
 
-from petvit.discovery.columns import MCI, OTHER_DEMENTIA, diagnosis_named
-from petvit.discovery.conversion import DAYS_A_MONTH, Rule, course
+from petvit.discovery.clinical import Clinical
+from petvit.discovery.conversion import DAYS_A_MONTH, Course, Rule, course
+from petvit.discovery.diagnoses import EXCLUDED, MCI, OTHER_DEMENTIA, UNKNOWN
 from petvit.discovery.found import NEAR_DAYS, Found
-from petvit.discovery.records import Records, Unsettled, agreed, nearest
+from petvit.discovery.layout import DIRECTIONS
+from petvit.discovery.records import SCAN_DAY, Record, Records, Unsettled, agreed, nearest
 
 Labelled = dict[Found, dict[str, Any]]
-_NOT_COVARIATES = ("label", "diagnosis", "tracer", "scan_date", "born")
+_NOT_COVARIATES = ("label", "tracer", SCAN_DAY)
 
 
-def by_column(scans: list[Found], records: Records, name: str) -> Labelled:
-    """`name` is `diagnosis` or `label`."""
+class _Unexplained(Exception):
+    """A label hangs on a wording that only the user can explain."""
+
+
+def label_scans(scans: list[Found], clinical: Clinical, rule: Rule) -> Labelled:
+    """The scans that get a label, each with its label and what stands beside that."""
+    if not clinical.label:
+        return {scan: {} for scan in scans}
+    try:
+        if clinical.label == "conversion":
+            return _by_conversion(scans, clinical.records, rule)
+        return _by_column(scans, clinical.records, clinical.label)
+    except _Unexplained:
+        raise clinical.question(scan.person for scan in scans) from None
+
+
+def _by_column(scans: list[Found], records: Records, name: str) -> Labelled:
     labelled: Labelled = {}
     for scan in scans:
         try:
-            label = records.value(scan, name)
+            label = _class_of(records.about(scan, "label"))
         except Unsettled as error:
             scan.problem = str(error)
             continue
@@ -32,73 +48,92 @@ def by_column(scans: list[Found], records: Records, name: str) -> Labelled:
     return labelled
 
 
-def by_conversion(scans: list[Found], records: Records, rule: Rule) -> Labelled:
-    """Each person's earliest scan with MCI."""
+def _by_conversion(scans: list[Found], records: Records, rule: Rule) -> Labelled:
+    """Label each person's earliest scan with MCI."""
     labelled: Labelled = {}
-    people = defaultdict(list)
+    with_baseline = set()
     for scan in sorted(scans, key=lambda scan: (scan.day or date.max, scan.path)):
-        people[scan.person].append(scan)
-    for own in people.values():
-        found = False
-        for scan in own:
-            try:
-                if found:
-                    raise Unsettled("an earlier scan with MCI is the person's baseline")
-                visits = _visits_from(scan, records)
-                found, outcome = True, course(visits, rule)
-                scan.problem = outcome.reason
-            except Unsettled as error:
-                scan.problem = str(error)
-            if not scan.problem:
-                months = outcome.months_to_conversion
-                labelled[scan] = {
-                    "label": outcome.label,
-                    "months_to_conversion": months and round(months, 1),
-                    "months_followed": round(outcome.months_followed, 1),
-                }
+        visits = [r for r in records.of.get(scan.person, ()) if r.day and "label" in r.values]
+        try:
+            if scan.person in with_baseline:
+                raise Unsettled("an earlier scan with MCI is the person's baseline")
+            if scan.day is None:
+                raise Unsettled(
+                    "its date is not known; put it in the file's name or a scan_date column"
+                )
+            at_scan = _class_of(nearest(visits, scan.day))
+            if not at_scan:
+                raise Unsettled(_lacking(scan, records, "diagnosis"))
+            if at_scan != MCI:
+                raise Unsettled(f"the diagnosis at the scan is {at_scan}, not MCI")
+            with_baseline.add(scan.person)
+            outcome = _course_from(scan.day, visits, rule)
+        except Unsettled as error:
+            scan.problem = str(error)
+            continue
+        scan.problem, months = outcome.reason, outcome.months_to_conversion
+        if outcome.label:
+            labelled[scan] = {
+                "label": outcome.label,
+                "months_to_conversion": months and round(months, 1),
+                "months_followed": round(outcome.months_followed, 1),
+            }
     return labelled
 
 
-def _visits_from(scan: Found, records: Records) -> list[tuple[float, str]]:
-    if scan.day is None:
-        raise Unsettled("its date is not known; put it in the file's name or a scan_date column")
-    dated = [r for r in records.of.get(scan.person, ()) if r.day and "diagnosis" in r.values]
-    at_scan = agreed(nearest(dated, scan.day), "diagnosis")
-    if not at_scan:
-        raise Unsettled(_lacking(scan, records, "diagnosis"))
-    if diagnosis_named(at_scan) != MCI:
-        raise Unsettled(f"the diagnosis at the scan is {at_scan}, not MCI")
-    visits = []
-    for day in sorted({r.day for r in dated if r.day and r.day > scan.day}):
-        rows = [record for record in dated if record.day == day]
-        text = agreed(rows, "diagnosis")
-        if not (diagnosis := diagnosis_named(text)):
-            raise Unsettled(
-                f"the diagnosis is not normal, MCI or dementia ({rows[0].where}: {text})"
-            )
-        visits.append(((day - scan.day).days / DAYS_A_MONTH, diagnosis))
-    return visits
+def _course_from(day: date, visits: list[Record], rule: Rule) -> Course:
+    """The course after a scan. A visit in doubt stops it only if it could alter the label."""
+    by_month = defaultdict(list)
+    for visit in visits:
+        if visit.day and visit.day > day:
+            by_month[(visit.day - day).days / DAYS_A_MONTH].append(visit)
+    certain, doubts = [], {}
+    for months, rows in sorted(by_month.items()):
+        try:
+            certain.append((months, _class_of(rows)))
+        except (Unsettled, _Unexplained) as doubt:
+            doubts[months] = doubt
+    outcome = course(certain, rule)
+    for months, objection in doubts.items():
+        # Past the horizon, a visit can only show that someone still had MCI.
+        is_within = months <= rule.horizon + rule.tolerance
+        if is_within or course([*certain, (months, MCI)], rule).label != outcome.label:
+            raise objection
+    return outcome
+
+
+def _class_of(rows: list[Record]) -> str:
+    """The class that the rows of one visit agree on; empty if there are none."""
+    for row in rows:
+        if row.values["label"] == UNKNOWN:
+            raise _Unexplained
+        if row.values["label"] == EXCLUDED:
+            raise Unsettled(f"--meaning leaves out its diagnosis ({row.where})")
+    return agreed(rows, "label")
 
 
 def _lacking(scan: Found, records: Records, name: str) -> str:
     if scan.person not in records.of:
         return "its subject is in no table"
-    dated = scan.day and any(record.day for record in records.of[scan.person])
+    dated = scan.day and any(record.is_visit for record in records.of[scan.person])
     return f"the tables give no {name} " + (f"within {NEAR_DAYS} days of it" if dated else "for it")
 
 
-def covariates_of(scan: Found, records: Records, names: list[str]) -> dict[str, Any]:
-    """A value that rows disagree about is left empty."""
-    values: dict[str, Any] = {}
-    for name in names:
-        with suppress(Unsettled):
-            if name not in _NOT_COVARIATES:
+def add_covariates(labelled: Labelled, records: Records) -> None:
+    """Add each scan's other values. One that rows disagree about is left empty.
+
+    An empty `split` or `exclude` would put the scan into training, so such a scan is left out.
+    """
+    names = [n for n in records.names({s.person for s in labelled}) if n not in _NOT_COVARIATES]
+    for scan, values in list(labelled.items()):
+        for name in names:
+            try:
                 values[name] = records.value(scan, name)
-    births = [r.values["born"] for r in records.of.get(scan.person, ()) if "born" in r.values]
-    if births and scan.day and not values.get("age"):
-        values = (
-            {"age": None}
-            | values
-            | {"age": round((scan.day - date.fromisoformat(min(births))).days / 365.25, 1)}
-        )
-    return values
+            except Unsettled as error:
+                values[name] = ""
+                if name in DIRECTIONS:
+                    scan.problem = str(error)
+        if scan.day and scan.person in records.births and not values["age"]:
+            values["age"] = round((scan.day - records.births[scan.person]).days / 365.25, 1)
+        if scan.problem:
+            del labelled[scan]

@@ -7,22 +7,16 @@ from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 
-from petvit.discovery.found import T1_NAME, Found, key_of_person
-from petvit.discovery.names import day_in, person_in, session_in
-from petvit.errors import ScanError
+from petvit.discovery.found import Found, key_of_person
+from petvit.discovery.kinds import T1_NAME, problem_in, problem_of_dicom, words_of
+from petvit.discovery.names import day_in, may_be_name, person_in, session_in, subject_in
 from petvit.scans.dicom.glance import Glance, glance
-from petvit.scans.formats import is_image_name, locate, stem, walk
+from petvit.scans.formats import is_image_name, stem, walk
 from petvit.scans.identity import recorded_tracer
-from petvit.scans.reading import pet_series, readable
 from petvit.scans.tracers import tracer_in
 
 LAYOUT = "NIfTI, Analyze or ECAT files and DICOM folders that are named after a subject"
 _UNNAMED = "no subject of the tables is in its path"
-_WORDS = {
-    "early": "it is early-phase PET",
-    "nac": "it is not corrected for attenuation",
-    **dict.fromkeys(("mask", "seg", "dseg", "probseg", "t2", "t2w", "flair"), "it is not a PET"),
-}
 
 
 def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
@@ -40,40 +34,48 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
                 # Where visits share a folder, a file stands for its series.
                 path = own.file if len(set(keys)) > 1 else Path(parent)
                 visits[visit].setdefault(path, []).append(own)
-    numbers = {
-        person: f"person-{n}" for n, person in enumerate(dict.fromkeys(p for p, _ in visits), 1)
-    }
+    if not subjects:
+        subjects = _numbered([person for person, _ in visits], scans)
     holders = defaultdict(set)  # the visits below each folder
     for visit, series in visits.items():
         for path in series:
             for above in (path, *path.parents):
                 holders[above].add(visit)
     for (person, _), series in visits.items():
-        subject = (subjects or numbers).get(person, "")
         whole = Path(os.path.commonpath(series))
-        if len(holders[whole]) == 1:
-            scans.append(
-                _visit(whole, [g for seen in series.values() for g in seen], subject, folder)
-            )
-        else:  # its series lie beside another visit's, so each folder stands alone
-            scans += [_visit(path, seen, subject, folder) for path, seen in series.items()]
+        if len(holders[whole]) == 1:  # otherwise another visit's series lie beside its own
+            series = {whole: [each for seen in series.values() for each in seen]}
+        for path, seen in series.items():
+            scans.append(_visit(path, seen, subjects.get(person, ""), folder))
+            scans[-1].person = person
     return scans
+
+
+def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:
+    """Neutral subjects for the `patients` of DICOM headers, and for folders that may bear names."""
+    named = [
+        scan for scan in images if scan.subject != stem(scan.path) and may_be_name(scan.subject)
+    ]
+    people = dict.fromkeys([*patients, *(scan.person for scan in named)])
+    numbers = {person: f"person-{number}" for number, person in enumerate(people, 1)}
+    for scan in named:
+        scan.subject = numbers[scan.person]
+    return numbers
 
 
 def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> Found:
     parts = [*path.relative_to(folder).parts[:-1], stem(path)]
     match = person_in(parts, subjects)
-    subject = subjects[match[0]] if match else "" if subjects else "/".join(parts)
+    subject = subjects[match[0]] if match else "" if subjects else subject_in(parts)
     own = parts[match[1] if match else -1 :]
     kind = next(filter(None, map(_kind, reversed(own))), "pet")
-    scan, recorded = (
-        Found(path, subject, kind, session_in(parts), day_in(parts)),
-        recorded_tracer(path),
-    )
+    person, recorded = match[0] if match else "", recorded_tracer(path)
+    scan = Found(path, subject, kind, session_in(parts), day_in(parts), person=person)
     scan.tracer = tracer_in(recorded) or recorded or tracer_in("/".join(parts))
-    words = re.findall(r"[a-z0-9]+", "/".join(own).casefold())
-    problems = [problem for word, problem in _WORDS.items() if word in words]
-    scan.problem = [*problems, "" if subject else _UNNAMED][0]
+    scan.is_repeat = "repeat" in words_of("/".join(own))
+    scan.problem = problem_in("/".join(own)) or ("" if subject else _UNNAMED)
+    if kind == "other":
+        scan.problem = "its name says both T1 and a tracer; put PET in it if it is one"
     return scan
 
 
@@ -82,9 +84,11 @@ def _kind(name: str) -> str:
     words = re.findall(r"[a-z]+", name.casefold())
     if "pet" in words:
         return "pet"
-    return (
-        "t1" if T1_NAME.search(name) else "ct" if "ct" in words else "pet" * bool(tracer_in(name))
-    )
+    if T1_NAME.search(name):  # beside a tracer, T1 may be the first time point
+        return "other" if tracer_in(name) else "t1"
+    if "ct" in words:
+        return "ct"
+    return "pet" if tracer_in(name) else ""
 
 
 def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Found:
@@ -102,10 +106,6 @@ def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Foun
     scan.tracer_in_doubt = scan.tracer == "fdg"
     if not subject:
         scan.problem = _UNNAMED + " or its DICOM headers"
-    elif pets and not any(each.looks_usable for each in pets):
-        try:
-            with readable():
-                pet_series(locate(path), scan.tracer)
-        except ScanError as error:
-            scan.problem = str(error)
+    else:
+        scan.problem = problem_of_dicom(path, pets, scan.tracer)
     return scan

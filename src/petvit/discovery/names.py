@@ -6,12 +6,15 @@ from contextlib import suppress
 from datetime import date
 
 from petvit.discovery.found import key_of_person
+from petvit.discovery.kinds import T1_NAME
+from petvit.scans.tracers import tracer_in
 
 _DATE = re.compile(r"(?<![\d])((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 _SESSION = re.compile(r"(?<![a-z0-9])(?:ses|session|visit)[-_]([a-z0-9]+)", re.IGNORECASE)
 _COUNTER = re.compile(
     r"(?<![a-z0-9])(ses|session|visit|run|series|frame|av|f)[-_][a-z0-9]+", re.IGNORECASE
 )
+_OF_IMAGES = ("pet", "ct", "mr", "mri", "anat", "scan", "image", "nifti", "amyloid", "brain")
 
 
 def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] | None:
@@ -32,6 +35,31 @@ def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] |
                     return key, at
             numbered |= word[0].isdecimal() and not re.fullmatch(r"(19|20)\d\d", word[0])
     return None
+
+
+def subject_in(parts: Sequence[str]) -> str:
+    """The subject of a path that no table explains: all but its last parts that name no one.
+
+    So `p1/pet` and `p1/2020-03-15/t1` are one person, and `p2/pet` is another.
+    """
+    own = list(parts)
+    while own and _names_no_one(own[-1]):
+        own.pop()
+    return "/".join(own or parts)
+
+
+def _names_no_one(part: str) -> bool:
+    words = re.findall(r"[^\W_]+", _SESSION.sub(" ", _DATE.sub(" ", part)).casefold())
+    # Eight digits may be a hospital's number as well as a date.
+    return not part.isdecimal() and all(
+        word in _OF_IMAGES or T1_NAME.fullmatch(word) or tracer_in(word) for word in words
+    )
+
+
+def may_be_name(place: str) -> bool:
+    """Whether a part of a path may spell a person's name, as `doe` and `Doe_Jo_1950` do."""
+    has_two_names = re.search(r"[A-Z][^\W\d_]+[ _,^]+[A-Z][^\W\d_]+(?![^\W_])", place)
+    return bool(has_two_names) or not re.search(r"\d|(^|/)sub-", _DATE.sub("", place))
 
 
 def day_in(parts: Sequence[str]) -> date | None:

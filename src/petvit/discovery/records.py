@@ -1,121 +1,134 @@
 """Every row of the tables, by person, and the value that they give for a scan."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import date, timedelta
-from pathlib import Path
 
 import pandas as pd
 
 from petvit.cohorts.labels import label_key
-from petvit.discovery.columns import (
-    AD,
-    LIFELONG,
-    OTHER_DEMENTIA,
-    ROLES,
-    header_of,
-    is_adni,
-    values_of,
-)
+from petvit.cohorts.people import is_global, person_of
+from petvit.discovery import adni_tables
+from petvit.discovery.columns import COVARIATES
+from petvit.discovery.diagnoses import AD, OTHER_DEMENTIA, Wording
 from petvit.discovery.found import NEAR_DAYS, Found, key_of_person
-from petvit.errors import MissingColumnError, PetvitError
+from petvit.discovery.layout import Layout
 from petvit.storage.dates import read_dates
-from petvit.storage.tables import read_records
+
+SCAN_DAY = "scan date"
+"""The name of a record's value that dates a scan. No header can spell it."""
+
+_LIFELONG = ("site", "sex", "education", "apoe4", "split", "simulated")
 
 
 class Unsettled(Exception):
     """The tables do not give one answer for a scan. The message is why it is left out."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Record:
     where: str
     day: date | None
     session: str
-    values: dict[str, str]
+    values: dict[str, str]  # by role or by name in the cohort; `label` is the wording's class
+    wording: Wording | None
+    is_visit: bool  # its table has dates, so it speaks of one day even if its own is missing
 
 
 @dataclass(eq=False)
 class Records:
     of: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
-    subjects: dict[str, str] = field(default_factory=dict)  # as each person was first spelt
-    headers: dict[str, None] = field(default_factory=dict)
+    subjects: dict[str, str] = field(default_factory=dict)  # what each person is called in outputs
+    births: dict[str, date] = field(default_factory=dict)  # as an age on a known day implies
     nameless: list[str] = field(default_factory=list)  # rows without a subject
 
-    def add(
-        self,
-        source: Path | pd.DataFrame,
-        *,
-        named: Mapping[str, str],
-        label: str,
-        order: str,
-        subject: str = "",
-        rids: bool = False,
-    ) -> None:
-        """Read a table. It may be all about one `subject`; with `rids`, its RIDs are ADNI's."""
-        wanted = tuple(filter(None, [named.get("subject"), *ROLES["subject"].split()]))
-        try:
-            headers, rows = read_records(source, ["session_id" if subject else wanted])
-        except MissingColumnError as error:
-            raise PetvitError(f"{error}. Name the subject's with --column subject=NAME") from None
-        name = source.name if isinstance(source, Path) else "the table"
-        roles, adni = header_of(headers, named), is_adni(headers)
-        self.headers |= dict.fromkeys(headers)
-        values = {number: values_of(cells, roles, adni, label) for number, cells in rows.items()}
-        order = "month-first" if "image_data_id" in headers and not order else order
-        days = {
-            role: read_dates(
-                (v[role] for v in values.values() if role in v),
-                f"{name}, column {roles.get(role)}",
+    def add(self, layout: Layout, date_order: str) -> None:
+        """Take in a table's rows."""
+        sheet, roles = layout.sheet, layout.roles
+        is_download_list = "image_data_id" in sheet.headers
+        order = date_order or ("month-first" if is_download_list else "")
+        rows = [(where, _cells_of(cells, layout)) for where, cells in sheet.rows]
+        days, scan_days = (
+            read_dates(
+                (cells[header] for _, cells in rows if header in cells),
+                f"{sheet.name}, column {header}",
                 order,
             )
-            for role in ("date", "scan_date")
-        }
+            for header in (roles.get("date", ""), roles.get("scan_date", ""))
+        )
+        is_visit = bool(days) or (layout.is_adni and "date" in roles)
         added = defaultdict(list)
-        for number, row in values.items():
-            spelt = (
-                row.pop("subject", "") or subject or (rows[number].get("rid", "") if adni else "")
-            )
+        for where, cells in rows:
+            by_role = {role: cells[header] for role, header in roles.items() if header in cells}
+            spelt = by_role.get("subject") or (cells.get("rid") if layout.has_rids else "")
             if not spelt:
-                self.nameless.append(f"{name}, row {number}")
+                self.nameless.append(where)
                 continue
-            if "scan_date" in row:
-                row["scan_date"] = days["scan_date"][row["scan_date"]].isoformat()
-            day, session = days["date"].get(row.pop("date", "")), row.pop("session", "")
-            person = key_of_person(spelt, rids and adni)
-            self.subjects.setdefault(person, spelt)
-            added[person].append(Record(f"{name}, row {number}", day, _session_key(session), row))
+            person = key_of_person(spelt, layout.has_rids)
+            if person not in self.subjects:
+                number = f"person-{len(self.subjects) + 1}"
+                self.subjects[person] = number if layout.has_names else spelt
+            values = _values_of(cells, by_role, layout)
+            if "scan_date" in by_role:
+                values[SCAN_DAY] = scan_days[by_role["scan_date"]].isoformat()
+            added[person].append(
+                Record(
+                    where=where,
+                    day=days.get(by_role.get("date", "")),
+                    session=session_key(by_role.get("session", "")),
+                    values=values,
+                    wording=_wording_of(cells, by_role, layout),
+                    is_visit=is_visit,
+                )
+            )
         for person, records in added.items():
-            if name == "participants.tsv" and len(records) == 1:  # it is about the person
-                records[0] = replace(records[0], session="")
-            _note_births(records, at_baseline=adni and "image_data_id" not in headers)
+            if sheet.name == "participants.tsv" and len(records) == 1:  # it is about the person
+                records[0].session = ""
+            self._note_birth(person, records, at_baseline=layout.is_adni and not is_download_list)
             self.of[person] += records
 
-    def value(self, scan: Found, name: str) -> str:
-        """From the scan's session, or the nearest visit, or the rows that have neither."""
+    def _note_birth(self, person: str, records: list[Record], at_baseline: bool) -> None:
+        """An age on a known day gives the age at any scan. ADNIMERGE repeats the first visit's."""
+        dated = [(r.day, r) for r in records if r.day and "age" in r.values]
+        if not dated:
+            return
+        day, first = min(dated, key=lambda pair: pair[0])
+        years = pd.to_numeric(first.values["age"].replace(",", "."), errors="coerce")
+        if 0 < years < 130:
+            born = day - timedelta(float(years) * 365.25)
+            self.births[person] = min(born, self.births.get(person, born))
+        for _, record in dated if at_baseline else ():
+            del record.values["age"]
+
+    def about(self, scan: Found, name: str) -> list[Record]:
+        """The rows with this value from the scan's session, or nearest visit, or of no visit."""
         records = [record for record in self.of.get(scan.person, ()) if name in record.values]
         if not records:
-            return ""
-        session = _session_key(scan.session.partition("_")[0])
-        chosen = [r for r in records if r.session and r.session == session]
-        if not chosen and scan.day and (near := nearest(records, scan.day)):
-            chosen = near
-        if not chosen:
-            unplaced = not scan.day and not (session and any(r.session for r in records))
-            lasting = [r for r in records if not r.day and not (r.session and session)]
-            chosen = lasting or (records if name in LIFELONG or unplaced else [])
-        return agreed(chosen, name)
+            return []
+        session = session_key(scan.session)
+        if same_session := [r for r in records if r.session and r.session == session]:
+            return same_session
+        if scan.day and (near := nearest(records, scan.day)):
+            return near
+        if lasting := [r for r in records if not r.is_visit and not (r.session and session)]:
+            return lasting
+        unplaced = not scan.day and not (session and any(r.session for r in records))
+        return records if name in _LIFELONG or unplaced else []
 
-    def has(self, name: str) -> bool:
-        return any(name in record.values for records in self.of.values() for record in records)
+    def value(self, scan: Found, name: str) -> str:
+        """What the rows `about` a scan agree on; empty if there are none."""
+        return agreed(self.about(scan, name), name)
 
     def names(self, people: Iterable[str]) -> list[str]:
-        """The values that these people have, in the order of their roles."""
+        """The values that these people have, the usual covariates first."""
         found = dict.fromkeys(
             n for person in people for r in self.of.get(person, ()) for n in r.values
         )
-        return [n for n in dict.fromkeys([*ROLES, *found]) if n in found]
+        if self.births:
+            found["age"] = None
+        return [n for n in dict.fromkeys([*COVARIATES, *found]) if n in found]
 
 
 def nearest(records: Sequence[Record], day: date) -> list[Record]:
@@ -126,30 +139,46 @@ def nearest(records: Sequence[Record], day: date) -> list[Record]:
 
 
 def agreed(records: Sequence[Record], name: str) -> str:
-    texts = {
-        label_key(r.values[name]): r.values[name]
-        for r in sorted(records, key=lambda r: r.values[name])
-    }
+    """The one value that these rows give. Rows that differ raise `Unsettled`."""
+    if len(records) == 1:
+        return records[0].values[name]
+    texts = {label_key(text): text for text in sorted(r.values[name] for r in records)}
     if set(texts.values()) == {AD, OTHER_DEMENTIA}:  # only one of two tables gives the cause
         return OTHER_DEMENTIA
     if len(texts) > 1:
-        rows = "; ".join(f"{r.where}: {r.values[name]}" for r in records[:6])
+        rows = "; ".join(f"{r.where}: {r.values[name].strip()}" for r in records[:6])
         raise Unsettled(f"rows disagree about its {name} ({rows})")
     return next(iter(texts.values()), "")
 
 
-def _session_key(text: str) -> str:
-    return label_key(text).removeprefix("ses-")
+def session_key(text: str) -> str:
+    """One key for a session as a table or a scan spells it, whatever the run or task."""
+    return label_key(re.split(r"_[a-z]+-", text)[0]).removeprefix("ses-")
 
 
-def _note_births(records: list[Record], at_baseline: bool) -> None:
-    """An age on a known day gives the age at any scan. ADNIMERGE repeats the first visit's."""
-    dated = [(r.day, r) for r in records if r.day and "age" in r.values]
-    if not dated:
-        return
-    day, first = min(dated, key=lambda pair: pair[0])
-    years = pd.to_numeric(first.values["age"].replace(",", "."), errors="coerce")
-    if 0 < years < 130:
-        first.values["born"] = (day - timedelta(float(years) * 365.25)).isoformat()
-    for _, record in dated if at_baseline else ():
-        del record.values["age"]
+def _cells_of(cells: dict[str, str], layout: Layout) -> dict[str, str]:
+    """A row's cells, less those that hold ADNI's codes for a missing value."""
+    if not layout.is_adni:
+        return cells
+    cells = {h: text for h, text in cells.items() if text not in adni_tables.MISSING_CODES}
+    return {"examdate": cells["visdate"]} | cells if "visdate" in cells else cells
+
+
+def _values_of(cells: dict[str, str], by_role: dict[str, str], layout: Layout) -> dict[str, str]:
+    values = {role: by_role[role] for role in (*COVARIATES, "tracer") if role in by_role}
+    if layout.is_adni:
+        values["sex"] = adni_tables.sex_named(values.get("sex", ""))
+        values["apoe4"] = values.get("apoe4") or adni_tables.apoe4_in(cells)
+    elif adni_tables.MISSING_CODES & {*values.values()} and is_global(
+        person_of(by_role.get("subject", ""))
+    ):  # copied from ADNI's tables, as Clinica does
+        values = {r: text for r, text in values.items() if text not in adni_tables.MISSING_CODES}
+    values |= {name: cells[header] for header, name in layout.carried.items() if header in cells}
+    return {name: text for name, text in values.items() if text}
+
+
+def _wording_of(cells: dict[str, str], by_role: dict[str, str], layout: Layout) -> Wording | None:
+    if layout.coded:
+        return adni_tables.diagnosis_in(cells, layout.coded)
+    text = by_role.get("label") or by_role.get("diagnosis")
+    return Wording(text) if text else None

@@ -10,13 +10,15 @@ from pathlib import Path
 import pandas as pd
 
 from petvit.discovery import adni, bids, loose
-from petvit.discovery.found import Found, pair_anatomy
-from petvit.discovery.labelling import Labelled, by_column, by_conversion, covariates_of
+from petvit.discovery.clinical import Clinical, read_clinical
+from petvit.discovery.found import Found, adni_site, pair_anatomy
+from petvit.discovery.labelling import Labelled, add_covariates, label_scans
+from petvit.discovery.levels import keep_one_level
+from petvit.discovery.names import may_be_name
 from petvit.discovery.options import Search
-from petvit.discovery.records import Records, Unsettled
+from petvit.discovery.records import SCAN_DAY, Records, Unsettled, session_key
 from petvit.errors import PetvitError, listing
 from petvit.scans.tracers import PROTOCOLS, tracer_in, tracer_named
-from petvit.storage.tables import header_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,81 +26,80 @@ class Gathered:
     cohort: pd.DataFrame  # its paths are absolute
     exclusions: pd.DataFrame
     notes: list[str]
+    understood: list[str]  # lines on what was made of the tables' columns and diagnoses
 
 
 def gather(folder: Path, search: Search) -> Gathered:
+    """Find a folder's scans, and give them labels and covariates from the tables."""
     if not folder.is_dir():
         raise PetvitError(f"{folder} is not a folder")
     folder = Path(os.path.abspath(folder))  # noqa: PTH100, since a link's own name may be the layout
     is_bids = bids.is_bids(folder)
     scans = bids.find_bids(folder) if is_bids else adni.find_adni(folder)
-    is_adni, records, label = bool(scans) and not is_bids, Records(), header_key(search.label)
-    named = {role: header_key(header) for role, header in search.columns.items()}
-    own = bids.bids_tables(folder) if is_bids else []
-    for table, subject in own + [(table, "") for table in search.tables]:
-        records.add(
-            table,
-            named=named,
-            label=label or "label",
-            order=search.dates,
-            subject=subject,
-            rids=is_adni,
-        )
-    if absent := [header for header in named.values() if header not in records.headers]:
+    is_adni = bool(scans) and all(adni_site(scan.subject) for scan in scans)
+    have_levels = any(scan.level is not None for scan in scans)
+    if search.level is not None and not have_levels:
         raise PetvitError(
-            f"no table has a column {absent[0]}; they have: {', '.join(records.headers)}"
+            f"--level is for an ADNI download or Clinica's output; {folder} is neither"
         )
-    if not is_bids and not is_adni:
+    clinical = read_clinical(
+        bids.bids_sheets(folder) if is_bids else [], search, is_adni, have_levels
+    )
+    records = clinical.records
+    if not is_bids and not scans:
         scans = loose.find_loose(folder, records.subjects)
     if not scans:
-        endings = Counter(
-            Path(name).suffix or "no ending" for *_, names in os.walk(folder) for name in names
-        )
-        held = ", ".join(f"{n} {ending}" for ending, n in endings.most_common(5)) or "no file"
-        raise PetvitError(
-            listing(
-                f"{folder} holds no scan, only: {held}. Looked for",
-                [adni.LAYOUT, bids.LAYOUT, loose.LAYOUT],
-            )
-        )
+        raise PetvitError(_no_scan(folder))
 
     for scan in scans:
         _fill_in(scan, records)
     pair_anatomy(scans)
-    tracer, notes = _keep_one_tracer(_usable(scans), search.tracer), []
-    if is_adni and (level := adni.keep_one_level(_usable(scans), search.level)) is not None:
-        notes.append(f"ADNI processing level: {level}.")
-    labelled = _labelled(_usable(scans), records, label, search)
+    tracer = _keep_one_tracer(_usable(scans), search.tracer)
+    notes = keep_one_level([s for s in _usable(scans) if s.level is not None], search.level)
+    candidates = _usable(scans)
+    labelled = label_scans(candidates, clinical, search.rule)
+    add_covariates(labelled, records)
     exclusions = _exclusions(scans, labelled, records)
+    understood = clinical.described(scan.person for scan in candidates)
     if not labelled:
-        raise PetvitError(_nothing_left(scans, exclusions, records))
-    names = records.names({scan.person for scan in labelled})
-    rows = [
-        {
+        raise PetvitError("\n".join([_nothing_left(scans, exclusions, clinical), *understood]))
+    return Gathered(_cohort(labelled, tracer, is_adni), exclusions, notes, understood)
+
+
+def _no_scan(folder: Path) -> str:
+    endings = Counter(
+        Path(name).suffix or "no ending" for *_, names in os.walk(folder) for name in names
+    )
+    held = ", ".join(f"{n} {ending}" for ending, n in endings.most_common(5)) or "no file"
+    return listing(
+        f"{folder} holds no scan, only: {held}. Looked for",
+        [adni.LAYOUT, bids.LAYOUT, loose.LAYOUT],
+    )
+
+
+def _cohort(labelled: Labelled, tracer: str, is_adni: bool) -> pd.DataFrame:
+    rows = []
+    for scan in sorted(labelled, key=lambda s: (s.subject, s.day or date.max, s.session, s.path)):
+        row = {
             "subject": scan.subject,
             "session": scan.session.strip("_"),
             "pet": scan.path,
             "tracer": tracer,
+            "label": "",
+            "t1": scan.t1,
+            "ct": scan.ct,
+            "smoothed_mm": "" if scan.level is None else scan.smoothed_mm,
+            "site": adni_site(scan.subject) if is_adni else "",
         }
-        | {"label": labelled[scan].get("label"), "t1": scan.t1, "ct": scan.ct}
-        | ({"smoothed_mm": scan.smoothed_mm, "site": scan.subject[:3]} if is_adni else {})
-        | labelled[scan]
-        | {
-            name: value
-            for name, value in covariates_of(scan, records, names).items()
-            if not (is_adni and name == "site")
-        }
-        for scan in sorted(
-            labelled, key=lambda s: (s.subject, s.day or date.max, s.session, s.path)
-        )
-    ]
-    cohort = pd.DataFrame(rows, dtype=object).replace({"": None}).dropna(axis=1, how="all")
+        values = row | labelled[scan]
+        rows.append({name: None if value == "" else value for name, value in values.items()})
+    cohort = pd.DataFrame(rows, dtype=object).dropna(axis=1, how="all")
     if "session" in cohort:  # two scans of one person may not share a name
         count = cohort.groupby(["subject", "session"], dropna=False).cumcount()
         cohort["session"] = [
             f"{s}_{n + 1}" if s and n else s for s, n in zip(cohort["session"], count, strict=True)
         ]
-    return Gathered(cohort, exclusions, notes)
+    return cohort
 
 
 def _usable(scans: list[Found]) -> list[Found]:
@@ -109,12 +110,13 @@ def _fill_in(scan: Found, records: Records) -> None:
     """The date and tracer from the tables, where the scan's own place does not give them."""
     if scan.day is None:
         with suppress(Unsettled):
+            session = session_key(scan.session)
             own = [
                 r.day
                 for r in records.of.get(scan.person, ())
-                if r.day and r.session and r.session == scan.session.partition("_")[0].casefold()
+                if r.day and r.session and r.session == session
             ]
-            stated = records.value(scan, "scan_date") if scan.kind == "pet" else ""
+            stated = records.value(scan, SCAN_DAY) if scan.kind == "pet" else ""
             scan.day = date.fromisoformat(stated) if stated else min(own, default=None)
     if scan.kind == "pet" and (not scan.tracer or scan.tracer_in_doubt):
         with suppress(Unsettled):
@@ -138,26 +140,6 @@ def _keep_one_tracer(scans: list[Found], given: str) -> str:
             own = scan.tracer or "not stated by it or by --tracer"
             scan.problem = f"its tracer is {own}, and the cohort's {tracer}"
     return tracer
-
-
-def _labelled(scans: list[Found], records: Records, label: str, search: Search) -> Labelled:
-    label = label or next((name for name in ("label", "diagnosis") if records.has(name)), "")
-    if not label:
-        return {scan: {} for scan in scans}
-    name = "diagnosis" if label in ("diagnosis", "conversion") else "label"
-    if not records.has(name):
-        advice = "; name it with --column diagnosis=NAME" if name == "diagnosis" else ""
-        have = (
-            f"the tables have: {', '.join(records.headers)}"
-            if records.headers
-            else "give one with --table"
-        )
-        raise PetvitError(
-            f"no table has a {name if advice else label} column with values{advice}; {have}"
-        )
-    if label == "conversion":
-        return by_conversion(scans, records, search.rule)
-    return by_column(scans, records, name)
 
 
 def _exclusions(scans: list[Found], labelled: Labelled, records: Records) -> pd.DataFrame:
@@ -189,10 +171,13 @@ def reason_counts(exclusions: pd.DataFrame) -> list[str]:
     return [f"{count}: {reason}" for reason, count in counts.most_common()]
 
 
-def _nothing_left(scans: list[Found], exclusions: pd.DataFrame, records: Records) -> str:
+def _nothing_left(scans: list[Found], exclusions: pd.DataFrame, clinical: Clinical) -> str:
     message = listing("no scan is left for the cohort", reason_counts(exclusions))
-    if records.subjects and not any(scan.person in records.of for scan in scans):
-        found = ", ".join(scan.subject or "/".join(scan.path.parts[-2:]) for scan in scans[:3])
+    records, has_names = clinical.records, any(layout.has_names for layout in clinical.layouts)
+    if records.subjects and not has_names and not any(scan.person in records.of for scan in scans):
+        places = (scan.subject or "/".join(scan.path.parts[-2:]) for scan in scans[:3])
+        found = ", ".join(place for place in places if not may_be_name(place))
         wanted = ", ".join(list(records.subjects.values())[:3])
-        message += f"\nScans such as {found} were searched for whole identifiers such as {wanted}."
+        searched = f"Scans such as {found}" if found else "The scans"
+        message += f"\n{searched} were searched for whole identifiers such as {wanted}."
     return message

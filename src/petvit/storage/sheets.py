@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -35,7 +36,10 @@ def readings(path: Path) -> Iterator[list[Rows]]:
 
             with zipfile.ZipFile(path) as archive:
                 _check_size(path, sum(member.file_size for member in archive.infolist()))
-            with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+            with (
+                warnings.catch_warnings(action="ignore"),  # about styles and features, not cells
+                closing(load_workbook(path, read_only=True, data_only=True)) as book,
+            ):
                 yield [_sheet_rows(path, sheet) for sheet in book.worksheets]
         else:
             lines = _lines(path)

@@ -25,6 +25,7 @@ class CohortResult:
     cohort: pd.DataFrame  # with absolute paths, so that it can be given to `run` as it is
     exclusions: pd.DataFrame
     notes: list[str]
+    understood: list[str]  # lines on what was made of the tables' columns and diagnoses
 
     def __repr__(self) -> str:
         table = self.cohort
@@ -38,7 +39,7 @@ class CohortResult:
             for kind in ("t1", "ct")
             if kind in table
         ]
-        lines = [" ".join(lines + self.notes)]
+        lines = [" ".join(lines + self.notes), *self.understood]
         if len(self.exclusions):
             lines.append(listing("Left out", reason_counts(self.exclusions)))
         return "\n".join([*lines, f"Cohort: {self.path}", f"Exclusions: {self.exclusions_path}"])
@@ -63,7 +64,9 @@ def cohort(
     """List the scans in an ADNI download, a BIDS dataset or any folder, labelled from `tables`.
 
     `label` is `conversion`, `diagnosis` or a column. `columns` names the user's own, such as
-    `{"subject": "Code"}`. All that is left out is listed beside `output`, with its reason.
+    `{"subject": "Code"}`. `meanings` explains diagnoses, as `{"No dementia": "MCI"}` does, and
+    `keep` names columns to bring along that would be left behind.
+    All that is left out is listed beside `output`, with its reason.
     """
     path = Path(output).expanduser().absolute()
     search = search_of(
@@ -114,4 +117,6 @@ def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
             names = (path.with_name(f"{path.stem}.old-{n}{path.suffix}") for n in count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
             notes.append(f"The earlier file is now {kept.name}.")
-    return CohortResult(path, beside, gathered.cohort, gathered.exclusions, notes)
+    return CohortResult(
+        path, beside, gathered.cohort, gathered.exclusions, notes, gathered.understood
+    )

@@ -1,0 +1,79 @@
+"""What an image holds, by the whole words of its name or by its header."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+from nibabel import ecat
+from nibabel.openers import ImageOpener
+
+from petvit.errors import ScanError
+from petvit.scans.dicom.glance import Glance
+from petvit.scans.dicom.stack import stack
+from petvit.scans.formats import locate
+from petvit.scans.reading import pet_series, readable
+from petvit.scans.tracers import tracer_in
+
+T1_NAME = re.compile(
+    r"(?<![a-z0-9])((3d)?m?t1w?|mpr)(?![a-z0-9])|mp[\W_]?rage|spgr(?![a-z])", re.IGNORECASE
+)
+NOT_A_SCAN = "it is a mask, a segmentation or another kind of image"
+
+_UNUSABLE = {
+    "early": "it is early-phase PET",
+    "nac": "it is not corrected for attenuation",
+    "noac": "it is not corrected for attenuation",
+}
+_OTHER_IMAGE = re.compile(
+    r"(brain)?masks?|[ad]?seg|probseg|segmentation|aparc|wmparc|harp|t2w?|flair|dwi|dti|bold|"
+    r"field ?map(ping)?|fmap|locali[sz]er|(aahead)?scout|calibration"
+)
+
+
+def words_of(name: str) -> list[str]:
+    """A name's words in lower case. `BrainMask` has two."""
+    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", name).casefold())
+
+
+def problem_in(name: str) -> str:
+    """Why an image of this name is neither a usable PET nor a T1 or CT; empty if it may be."""
+    words = words_of(name)
+    pairs = [" ".join(words[at : at + 2]) for at in range(len(words))]
+    if any(map(_OTHER_IMAGE.fullmatch, words + pairs)):
+        return NOT_A_SCAN
+    words = [word for word, pair in zip(words, pairs, strict=True) if pair != "early onset"]
+    return next((problem for word, problem in _UNUSABLE.items() if word in words), "")
+
+
+def problem_of_dicom(path: Path, pets: list[Glance], tracer: str) -> str:
+    """Why none of a folder's PET series can be used; empty if one can."""
+    if pets and not any(each.looks_usable for each in pets):
+        try:
+            with readable():
+                pet_series(locate(path), tracer)
+        except ScanError as error:
+            return str(error)
+    return ""
+
+
+def ecat_tracer(folder: Path) -> str | None:
+    """The tracer by the header of a folder's ECAT file, which may not say. None without one."""
+    with suppress(ScanError), readable():
+        if (stored := locate(folder)).kind == "ecat":
+            with ImageOpener(str(stored.path)) as file:
+                name = ecat.EcatHeader.from_fileobj(file)["radiopharmaceutical"]
+            return tracer_in(name.item().decode("latin-1"))
+    return None
+
+
+def has_several_frames(path: Path) -> bool:
+    """Whether the headers show more than one frame. Damage is reported when the scan is read."""
+    with suppress(ScanError), readable():
+        stored = locate(path)
+        if stored.kind == "dicom":
+            return stack(pet_series(stored)).shape[3] > 1
+        image: Any = (ecat.load if stored.kind == "ecat" else nib.load)(stored.path)
+        return any(size > 1 for size in image.shape[3:])
+    return False

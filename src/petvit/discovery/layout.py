@@ -1,0 +1,123 @@
+"""What is made of each column of a table: a role, a column of the cohort, or nothing."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from petvit.cohorts.covariates import OWN_COLUMNS
+from petvit.cohorts.privacy import are_names, why_private
+from petvit.discovery import adni_tables
+from petvit.discovery.columns import COVARIATES, ROLES, SUBJECT_HEADERS, header_for
+from petvit.discovery.options import Search
+from petvit.discovery.sheet import Sheet
+from petvit.errors import PetvitError
+
+DIRECTIONS = ("split", "exclude")
+"""The user's directions for the study, which come along from any table."""
+
+# A column that is named like one of the cohort's own comes along if it holds what that one does.
+_OWN_VALUES = {
+    "space": r"native|mni|mni152\w*",
+    "orientation": r"[lrapsi]{3}|radiological|neurological",
+    "simulated": r"true|false|yes|no|[yn01]",
+    "smoothed_mm": r"[12]?\d([.,]\d+)?\s?(mm)?",
+}
+_UNUSED = "not used"
+
+
+@dataclass(eq=False)
+class Layout:
+    sheet: Sheet
+    is_adni: bool
+    roles: dict[str, str]  # the header of each role, and of the `label`
+    coded: list[str]  # the headers that hold ADNI's diagnoses, if those are the label
+    has_names: bool  # whether the subjects are names, which are not to be written
+    has_rids: bool  # whether a subject that is a bare number is the end of ADNI's identifier
+    carried: dict[str, str] = field(default_factory=dict)  # each one's name in the cohort
+    left: dict[str, str] = field(default_factory=dict)  # why each one stays behind
+
+    def described(self) -> list[str]:
+        """Lines that say what was made of each column. They hold no cell's value."""
+        roles = self.roles | ({"diagnosis": " or ".join(self.coded)} if self.coded else {})
+        filled = ", ".join(f"{role} from {header}" for role, header in roles.items())
+        whose = " as a table of ADNI's" if self.is_adni else ""
+        lines = [f"Read {self.sheet.name}{whose}: {filled}."]
+        if self.has_names:
+            lines.append("  Its subjects look like names, so they are numbered instead.")
+        if self.carried:
+            names = (h if h == name else f"{h} as {name}" for h, name in self.carried.items())
+            lines.append(f"  Came along: {', '.join(names)}.")
+        by_reason = defaultdict(list)
+        for header, reason in self.left.items():
+            by_reason[reason].append(header)
+        for reason, headers in by_reason.items():
+            lines.append(f"  Left behind ({reason}): {', '.join(headers)}.")
+        return lines
+
+
+def has_diagnosis(sheet: Sheet, search: Search, scans_are_adnis: bool) -> bool:
+    """Whether any row gives a diagnosis."""
+    coded = adni_tables.is_adni_table(sheet, scans_are_adnis) and adni_tables.coded_headers(sheet)
+    return bool(coded or sheet.texts(header_for("diagnosis", sheet, search.columns)))
+
+
+def layout_of(
+    sheet: Sheet, search: Search, label: str, scans_are_adnis: bool, found: set[str]
+) -> Layout:
+    """Decide about every column. `found` has the cohort's columns that the folder itself fills."""
+    is_adni = adni_tables.is_adni_table(sheet, scans_are_adnis)
+    wants_diagnosis = label in ("diagnosis", "conversion")
+    coded = adni_tables.coded_headers(sheet) if is_adni and wants_diagnosis else []
+    if (named := search.columns.get("diagnosis")) in sheet.headers:
+        coded = [header for header in coded if header == named]
+    unwanted = set() if wants_diagnosis and not coded else {"diagnosis"}
+    if is_adni or scans_are_adnis:  # the identifier's site is the same in every table
+        unwanted.add("site")
+    roles = {r: header_for(r, sheet, search.columns) for r in ROLES if r not in unwanted}
+    roles["label"] = label if label in sheet.headers and not wants_diagnosis else ""
+    roles = {role: header for role, header in roles.items() if header}
+    if "subject" not in roles:
+        raise PetvitError(
+            f"{sheet.name} has no subject; name its column with --column subject=NAME"
+        )
+
+    subject = roles["subject"]
+    has_names = subject not in search.keep and are_names(subject, sheet.texts(subject))
+    has_rids = scans_are_adnis and subject in ("rid", "ptid", search.columns.get("subject"))
+    layout = Layout(sheet, is_adni, roles, coded, has_names, has_rids)
+    used = {*roles.values(), *coded}
+    if is_adni:
+        used |= {*adni_tables.GENOTYPE_HEADERS, *(adni_tables.CAUSE_HEADERS if coded else ())}
+        if genotypes := [h for h in adni_tables.GENOTYPE_HEADERS if h in sheet.headers]:
+            roles.setdefault("apoe4", " and ".join(genotypes))
+    taken = {*OWN_COLUMNS, *COVARIATES, *found} - {*DIRECTIONS}
+    for header in sheet.headers:
+        is_covariate = header in COVARIATES and roles.get(header) == header
+        is_kept = header in search.keep and not is_covariate and header != "subject"
+        if not is_kept and (header in used or not sheet.texts(header)):
+            continue
+        clashes = header in taken and (header in found or not _has_own_values(sheet, header))
+        reason = "named like a column of the cohort" if clashes else _objection(layout, header)
+        if is_kept or not reason:
+            layout.carried[header] = f"table_{header}" if clashes else header
+        else:
+            layout.left[header] = reason
+    return layout
+
+
+def _has_own_values(sheet: Sheet, header: str) -> bool:
+    pattern = _OWN_VALUES.get(header)
+    return bool(pattern) and all(re.fullmatch(f"(?i){pattern}", t) for t in sheet.texts(header))
+
+
+def _objection(layout: Layout, header: str) -> str:
+    """Why a column that fills no role does not come along by itself; empty if it does."""
+    if header in DIRECTIONS or header in _OWN_VALUES:
+        return ""
+    if layout.is_adni or header in ("diagnosis", "dx"):
+        return _UNUSED
+    subject = layout.roles["subject"]
+    cells = ((row.get(subject, ""), row[header]) for _, row in layout.sheet.rows if header in row)
+    if reason := why_private(header, cells):
+        return reason
+    return "an identifier" if header in SUBJECT_HEADERS else ""

@@ -1,0 +1,126 @@
+"""Which images `petvit cohort` takes from ADNI's, Clinica's and other folders."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import petvit
+from benchmarks.files import write_dicom, write_ecat
+
+VOXELS, AFFINE = np.ones((8, 8, 8)), np.diag([9.0, 9, 9, 1])
+AVERAGED = "Co-registered,_Averaged"
+
+
+def touch(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+
+
+def leaf(root, rid, description, day="2015-06-01"):
+    folder = root / f"ADNI/031_S_{rid:04}/{description}/{day}_10_00_00.0/I{rid}"
+    folder.mkdir(parents=True)
+    return folder
+
+
+def search(folder, **options):
+    return petvit.cohort(folder, folder / "c.tsv", **{"tracer": "fdg"} | options)
+
+
+def rids(result):
+    return [int(subject[-4:]) for subject in result.cohort["subject"]]
+
+
+def test_nothing_derived_is_a_t1_or_a_pet(tmp_path):
+    derived = (
+        "MPR__GradWarp__Mask MPRAGE_BrainMask MPRAGE_brainmask HarP_MPRAGE Hippocampal_Mask_MPR "
+        "FreeSurfer_Cross-Sectional_Processing_T1 T1_Field_Mapping T1_3_Plane_Localizer "
+        "B1-Calibration_Body_MPRAGE Spatially_Normalized,_Masked_and_N3_corrected_T1_image "
+        f"{AVERAGED}_Mask FDG_PET_Coreg,_warp,_norm"
+    )
+    for description in derived.split():
+        touch(leaf(tmp_path, 1, description) / "a.nii")
+    touch(leaf(tmp_path, 1, AVERAGED) / "a.nii")
+    result = search(tmp_path)
+    assert "t1" not in result.cohort
+    assert result.exclusions["reason"].str.contains("a mask").sum() == len(derived.split())
+    for description in ("MP-RAGE_REPEAT", "MPR__GradWarp__B1_Correction__N3"):
+        touch(leaf(tmp_path, 1, description, "2015-07-20") / "a.nii")
+    assert "B1_Correction" in str(search(tmp_path).cohort["t1"][0])
+
+
+def test_raw_pet_is_known_by_its_header(tmp_path):
+    write_dicom(leaf(tmp_path, 1, "Yearly_3D_AC"), [VOXELS], AFFINE, tracer="FDG")
+    write_ecat(leaf(tmp_path, 2, "30_min_3D") / "a.v", [VOXELS], (9, 9, 9), [(30, 60)])
+    write_dicom(leaf(tmp_path, 3, "Brain"), [VOXELS], AFFINE, tracer="Florbetaben")
+    write_dicom(leaf(tmp_path, 4, "PET_CT_Brain"), [VOXELS], AFFINE, modality="CT")
+    write_dicom(leaf(tmp_path, 5, "Head"), [VOXELS], AFFINE, tracer="FDG", CorrectedImage=["DECY"])
+    result = search(tmp_path)
+    assert rids(result) == [1, 2]
+    reasons = result.exclusions["reason"]
+    assert "is fbb" in reasons[0] and "neither" in reasons[1] and "attenuation" in reasons[2]
+
+
+def test_a_single_frame_is_its_own_average(tmp_path):
+    raw = "ADNI_Brain_PET__Raw"
+    for rid, frames in ((1, 1), (2, 1), (3, 2)):
+        image = nib.Nifti1Image(np.stack([VOXELS] * frames, -1), AFFINE)
+        image.to_filename(leaf(tmp_path, rid, raw) / "a.nii")
+    write_dicom(leaf(tmp_path, 4, raw), [VOXELS], AFFINE, tracer="FDG")
+    write_dicom(leaf(tmp_path, 5, raw), [VOXELS] * 2, AFFINE, [(30, 45), (45, 60)], tracer="FDG")
+    write_ecat(leaf(tmp_path, 6, raw) / "a.v", [VOXELS], (9, 9, 9), [(30, 60)])
+    write_ecat(leaf(tmp_path, 7, raw) / "a.v", [VOXELS] * 2, (9, 9, 9), [(30, 45), (45, 60)])
+    touch(leaf(tmp_path, 1, AVERAGED) / "a.nii")
+    result = search(tmp_path, level=2)
+    assert rids(result) == [1, 2, 4, 6] and AVERAGED in str(result.cohort["pet"][0])
+
+
+@pytest.mark.parametrize(
+    ("spelt", "tracer"),
+    [("18FFDG", "fdg"), ("18FAV45", "fbp"), ("18FFBB", "fbb"), ("11CPIB", "pib")],
+)
+def test_clinicas_output_has_one_level(tmp_path, spelt, tracer):
+    copies = {
+        1: "coregavg coregiso",
+        2: "coregiso6 coregstd",
+        3: "coregiso8 coregdyn",
+        4: "coregavg",
+    }
+    for rid, names in copies.items():
+        subject = f"sub-ADNI031S{rid:04}"
+        for name in names.split():
+            file = f"{subject}_ses-M006_trc-{spelt}_rec-{name}_pet.nii.gz"
+            touch(tmp_path / subject / "ses-M006/pet" / file)
+        (tmp_path / subject / f"{subject}_sessions.tsv").write_text(
+            "session_id\texamination_date\tdiagnosis\tcdr_sb\tMMSE\nses-M000\t2015-01-01\tMCI\t1\t28\n"
+            "ses-M006\t2015-03-01\tn/a\t2\t-4\nses-M024\t2017-03-01\tAD\t5\t20\n"
+        )
+    (tmp_path / "participants.tsv").write_text(
+        "participant_id\talternative_id_1\tsite\tdiagnosis_sc\nsub-ADNI031S0001\t031_S_0001\t9\tLMCI"
+    )
+    causes = pd.DataFrame({"RID": [3], "EXAMDATE": "2017-03-01", "DIAGNOSIS": 3, "DXDDUE": 2})
+    cohort = search(tmp_path, tracer=None, label="conversion", tables=causes).cohort
+    names = ["tracer", "label", "smoothed_mm", "site", "months_to_conversion", "cdrsb", "mmse"]
+    assert cohort[names].to_numpy().tolist() == [
+        [tracer, "MCI-c", mm, "031", 24, "2", "28"] for mm in (8, 6)
+    ]
+    averaged = search(tmp_path, tracer=None, level=2)
+    assert rids(averaged) == [1, 4] and set(averaged.cohort["smoothed_mm"]) == {0}
+
+
+def test_a_folder_without_tables(tmp_path):
+    files = "p1/pet p1/t1 p1/t1_brainmask p2/2020-01-01/pet p2/2021-01-01/fdg Doe_Jo/pet p3_fdg"
+    for name in (*files.split(), "p4_fdg_t1", "p5_yearly"):
+        touch(tmp_path / f"{name}.nii")
+    result = search(tmp_path)
+    assert result.cohort["subject"].tolist() == [
+        "p1",
+        "p2",
+        "p2",
+        "p3_fdg",
+        "p5_yearly",
+        "person-1",
+    ]
+    assert result.cohort["t1"].dropna().tolist() == [tmp_path / "p1/t1.nii"]
+    with pytest.raises(petvit.PetvitError, match="--level is for an ADNI download"):
+        search(tmp_path, level=4)
