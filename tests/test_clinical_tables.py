@@ -230,6 +230,16 @@ def test_a_split_holds_for_every_visit_and_must_be_one(find):
     assert "disagree about its split" in result.exclusions["reason"][0]
 
 
+def test_symbols_in_utf_8_stay_as_they_are(find):
+    result = find("K1 K2", "subject,label,z", "K1,CN,\u22123.5", "K2,AD,1")
+    assert column(result, "z") == ["\u22123.5", "1"]
+
+
+def test_conversion_asks_for_a_date_column_that_it_does_not_know(find):
+    with pytest.raises(petvit.PetvitError, match="--column date=NAME"):
+        find("K1", "subject,seen,diagnosis", "K1,2015-06-01,MCI", label="conversion")
+
+
 def test_a_workbook_with_features_that_openpyxl_lacks_warns_of_nothing(find, tmp_path):
     pd.DataFrame({"subject": ["K1"], "mmse": [28]}).to_excel(tmp_path / "a.xlsx", index=False)
     feature = b'<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"/></extLst></worksheet>'

@@ -32,6 +32,7 @@ _BASELINE = re.compile(
     re.VERBOSE,
 )
 _MOST_LEVELS = 8
+_AS_TYPED = str.maketrans(",−", ".-")  # a decimal comma, and a typographic minus
 
 
 def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
@@ -47,7 +48,7 @@ def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
             name in OWN_COLUMNS or why_private(name, zip(people[given.index], given, strict=True))
         ):
             continue
-        numbers = pd.to_numeric(given.str.replace(",", "."), errors="coerce").astype(float)
+        numbers = pd.to_numeric(given.str.translate(_AS_TYPED), errors="coerce").astype(float)
         numbers = numbers.where(numbers.abs() < float("inf"))
         if numbers.notna().mean() > 0.8 and numbers.nunique() > 3:
             columns[name] = numbers

@@ -33,7 +33,7 @@ _PERSONAL = _any_of(
     # Names, and people other than the patient.
     r"names? initials? initialen nom prenom nombre apellidos? nome cognome sobrenome \w*naam "
     r"\w*namn \w*navn imie nazwisko (etu|suku)?nimi jmeno prijmeni имя фамилия фио 姓名 氏名 名前 "
-    r"doctor physician clinician neurologist gp referrer reader rater examiner caregiver carer "
+    r"doctor physician clinician neurologist referrer reader rater examiner caregiver carer "
     r"informant partner spouse kin contact \w*arzt medecin "
     # Places, and ways to reach someone.
     r"address addr adresse? anschrift direccion indirizzo endereco adres osoite адрес 住所 地址 "
@@ -45,22 +45,22 @@ _PERSONAL = _any_of(
     r"medicare insurance \w*versicher\w* fiscale accession uid guid uuid "
     # Dates, files and free text.
     r"date \w*datum fecha path notes? comments? remarks? notiz(en)? bemerkung(en)? kommentar "
-    r"anmerkung(en)? commentaires? remarques? observaciones opmerking(en)? freetext",
+    r"anmerkung(en)? commentaires? remarques? observaciones opmerking(en)? freetext freitext memo",
     before=_WHOSE,
 )
 _NUMBERING = _any_of(
-    r"id rid pid no nr num number \w*nummer numero code codigo codice identifier", _WHOSE
+    r"id rid pid no nr num number \w*nummer numero code codigo codice identifier barcode", _WHOSE
 )
 _SHARED_THING = _any_of(
     r"site cent(re|er) scanner tracer apoe4? genotype diagnosis dx icd(9|10|11)? group cohort "
     r"visit drug medication"
 )
 _MEASUREMENT = _any_of(
-    r"\w*volum\w* vol mm3? ml cc e?tiv icv tbv gmv wmv gm wm wmh csf hippo\w* \w*brain\w* "
-    r"intracranial ventric\w* entorhinal fusiform midtemp amygdala thalamus caudate putamen "
-    r"cortex cortical matter lesion area thickness \w*abeta\w* ab4[02] \w?tau\d* amyloid nfl "
-    r"gfap plasma serum pg ng centiloids? suvr? dose activity [km]?bq counts? platelets? score "
-    r"days duration interval steps kcal ms weight"
+    r"\w*volum\w* \w*vol mm3? ml e?tiv icv tbv gmv wmv gm wm wmh csf \w*hipp\w* \w*pocamp\w* "
+    r"[lr]?hc?v hc left right \w*brain\w* \w*[ck]rani[ae]l\w* ventri[ck]\w* entorhinal fusiform "
+    r"midtemp amygdala thalamus caudate putamen cortex cortical matter lesion surface thickness "
+    r"\w*abeta\w* a[bβ]4[02] \w?tau\d* amyloid nfl gfap plasma serum pg ng centiloids? suvr? dose "
+    r"activity [km]?bq counts? platelets? score days duration interval steps kcal ms weight"
 )
 _CLINICAL = _any_of(
     r"sex gender race ethnicity ethnic handedness hand education marital smoking smoker alcohol "
@@ -68,7 +68,7 @@ _CLINICAL = _any_of(
     r"braak thal cerad fazekas atn visual read pet mri manufacturer model protocol phase arm "
     r"treatment aetiology etiology syndrome phenotype variant subtype mutation stage severity "
     r"status type result outcome class category cat level grade rating clinical primary final "
-    r"baseline bl sc at of"
+    r"baseline bl sc at of ptethcat ptraccat ptmarry"
 )
 _PLAIN_VALUE = _any_of(
     r"[a-z] [+-] yes no true false pos(itive)? neg(ative)? none unknown other (fe)?male left right "
@@ -78,8 +78,12 @@ _PLAIN_VALUE = _any_of(
 )
 
 _NUMBER = re.compile(
-    r"[<>≤≥~]?=?\s?[+-]?(?:(?P<whole>\d+)(?:\.0+)?|(?P<grouped>[1-9]\d{0,2}(?:[,.' ]\d{3}){2,})"
-    r"|[\d,]*[.,]\d+(?:e[+-]?\d+)?|\de[+-]?\d+)\s?(?:%|mm3?|ml|mg|kg|cm|y|years|months|[pn]g/ml)?"
+    r"""[<>≤≥~]?=?\s?[+−-]?(
+        (?P<whole>\d+ | [1-9]\d{0,2}([,.'\s]\d{3}){2,} | [1-9]\d{0,2}['\s]\d{3})([.,]0+)?
+        | (\d* | \d{1,3}([,.'\s]\d{3})+) [.,] \d+ (e[+-]?\d+)?
+        | \de[+-]?\d+
+    )\s?(%|mm3?|ml|mg|kg|cm|y|years|months|[pn]g/ml)?""",
+    re.VERBOSE,
 )
 _CONTACT = re.compile(r"\S@\S+\.\w|://|[\\/].*\.[a-z]{1,4}$")
 _DATE = re.compile(
@@ -99,9 +103,7 @@ def why_private(header: str, cells: Iterable[tuple[str, str]]) -> str:
         holders[text].add(person)
     numbers = {text: found for text in holders if (found := _NUMBER.fullmatch(text.casefold()))}
     texts = [t for t in holders if t not in numbers and not _PLAIN_VALUE.fullmatch(t.casefold())]
-    wholes = [
-        re.sub(r"\D", "", found["whole"] or found["grouped"] or "") for found in numbers.values()
-    ]
+    wholes = [re.sub(r"\D", "", found["whole"] or "") for found in numbers.values()]
     words = header_words(header)
     about = [word for word in words if word != "name" and not _NUMBERING.fullmatch(word)]
     if about and all(map(_SHARED_THING.fullmatch, about)):  # as in `site_name` or `apoe_code`
@@ -151,7 +153,7 @@ def _is_full_name(text: str) -> bool:
 
 def _are_answers(texts: Collection[str], words: list[str]) -> bool:
     """Whether the values are yes and no, or the scores of a test such as `address_recall`."""
-    answer = r"yes|no|true|false|[01]" + (r"|\d\d?" if len(words) > 1 else "")
+    answer = r"yes|no|true|false|positive|negative|[01]" + (r"|\d\d?" if len(words) > 1 else "")
     return all(re.fullmatch(answer, text.casefold()) for text in texts)
 
 
@@ -186,7 +188,9 @@ def _are_categories(
     if any(_is_full_name(text) or re.search(r"\d{3}", text) for text in texts):
         return False
     rare = [text for text in texts if len(holders[text]) == 1]
-    if len(texts) > _MOST_CATEGORIES or any(len(text.split()) > 2 for text in rare):
+    if len(texts) > _MOST_CATEGORIES or any(
+        len(text.split()) > (2 if text in rare else 3) for text in texts
+    ):
         return False
     if among_numbers:  # such as `not done`
         return len(texts) <= 3 and not any(text.istitle() for text in rare)

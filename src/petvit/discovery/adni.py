@@ -33,7 +33,7 @@ _LEVELS = {
 _RAW = re.compile(r"adnibrainpetraw(.*)")
 # Words of what ADNI's laboratories made from a scan, and of the scans that prepare a T1.
 _DERIVED = re.compile(
-    r"coreg|masked|hippocamp(al|us)|surfer|freesurfer|stripped|normali[sz]ed|warped|jacobian|tbm|"
+    r"coreg|masked|hippocamp(al|us)|surfer|freesurfer|stripped|spatially|warped|jacobian|tbm|"
     r"labels?|cal|loc|survey|maps?"
 )
 

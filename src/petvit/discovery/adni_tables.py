@@ -41,8 +41,8 @@ _CAUSES = {"1": AD, "2": OTHER_DEMENTIA} | {
 _SEXES = {"1": "M", "m": "M", "male": "M", "2": "F", "f": "F", "female": "F"}
 
 # Headers that only a table as ADNI issues it has, those of its visits, and the rest of its own.
-_OF_EXPORTS = {"viscode2", "colprot", "dxcurren", "dxchange", "dxddue", "update_stamp"}
-_OF_VISITS = {"phase", "viscode", "examdate", "visdate", "userdate"}
+_OF_EXPORTS = {"colprot", "dxcurren", "dxchange", "dxddue", "update_stamp"}
+_OF_VISITS = {"phase", "viscode", "viscode2", "examdate", "visdate", "userdate"}
 _OF_OTHERS = {"ptgender", "pteducat", "apgen1", "mmscore", "cdglobal", "dx_bl", "image_data_id"}
 
 
@@ -56,7 +56,7 @@ def is_adni_table(sheet: Sheet, scans_are_adnis: bool) -> bool:
     rids = sheet.texts("rid")
     if not rids or not all(wording_key(rid).lstrip("-").isdecimal() for rid in rids):
         return False
-    return has_own_headers if scans_are_adnis else _is_export(sheet)
+    return has_own_headers if scans_are_adnis else _is_export(sheet) or "viscode2" in headers
 
 
 def _is_export(sheet: Sheet) -> bool:

@@ -89,6 +89,11 @@ def read_clinical(
         )
     if label and not wordings:
         raise PetvitError(f"no table has a {label} column with values; {have}")
+    if label == "conversion" and not any(record.day for record in rows if record.wording):
+        raise PetvitError(
+            "conversion needs the date of each diagnosis; name its column with --column date=NAME; "
+            + have
+        )
 
     _check_meanings(search, wordings)
     meanings = {wording_key(words): name for words, name in search.meanings.items()}
@@ -100,7 +105,7 @@ def read_clinical(
 
 
 def _default_label(sheets: list[Sheet], search: Search, scans_are_adnis: bool) -> str:
-    if "diagnosis" not in search.columns and any(sheet.texts("label") for sheet in sheets):
+    if any(sheet.texts("label") for sheet in sheets):
         return "label"
     return "diagnosis" if any(has_diagnosis(s, search, scans_are_adnis) for s in sheets) else ""
 

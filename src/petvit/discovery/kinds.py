@@ -16,9 +16,7 @@ from petvit.scans.formats import locate
 from petvit.scans.reading import pet_series, readable
 from petvit.scans.tracers import tracer_in
 
-T1_NAME = re.compile(
-    r"(?<![a-z0-9])((3d)?m?t1w?|mpr)(?![a-z0-9])|mp[\W_]?rage|spgr(?![a-z])", re.IGNORECASE
-)
+T1_NAME = re.compile(r"(?<![a-z0-9])((3d)?m?t1w?|mpr)(?![a-z0-9])|mp[\W_]?rage|spgr", re.IGNORECASE)
 NOT_A_SCAN = "it is a mask, a segmentation or another kind of image"
 
 _UNUSABLE = {
@@ -34,7 +32,10 @@ _OTHER_IMAGE = re.compile(
 
 def words_of(name: str) -> list[str]:
     """A name's words in lower case. `BrainMask` has two."""
-    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", name).casefold())
+    return re.findall(
+        r"[a-z0-9]+",
+        re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z]{2})", " ", name).casefold(),
+    )
 
 
 def problem_in(name: str) -> str:

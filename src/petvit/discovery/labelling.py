@@ -9,10 +9,9 @@ from petvit.discovery.conversion import DAYS_A_MONTH, Course, Rule, course
 from petvit.discovery.diagnoses import EXCLUDED, MCI, OTHER_DEMENTIA, UNKNOWN
 from petvit.discovery.found import NEAR_DAYS, Found
 from petvit.discovery.layout import DIRECTIONS
-from petvit.discovery.records import SCAN_DAY, Record, Records, Unsettled, agreed, nearest
+from petvit.discovery.records import Record, Records, Unsettled, agreed, nearest
 
 Labelled = dict[Found, dict[str, Any]]
-_NOT_COVARIATES = ("label", "tracer", SCAN_DAY)
 
 
 class _Unexplained(Exception):
@@ -124,7 +123,10 @@ def add_covariates(labelled: Labelled, records: Records) -> None:
 
     An empty `split` or `exclude` would put the scan into training, so such a scan is left out.
     """
-    names = [n for n in records.names({s.person for s in labelled}) if n not in _NOT_COVARIATES]
+    filled = {
+        name for scan in labelled for r in records.of.get(scan.person, ()) for name in r.values
+    }
+    names = [name for name in records.names if name in filled or name == "age"]
     for scan, values in list(labelled.items()):
         for name in names:
             try:

@@ -45,14 +45,21 @@ class Layout:
         if self.has_names:
             lines.append("  Its subjects look like names, so they are numbered instead.")
         if self.carried:
-            names = (h if h == name else f"{h} as {name}" for h, name in self.carried.items())
-            lines.append(f"  Came along: {', '.join(names)}.")
+            names = [h if h == name else f"{h} as {name}" for h, name in self.carried.items()]
+            lines.append(f"  Came along: {_some(names)}.")
         by_reason = defaultdict(list)
         for header, reason in self.left.items():
             by_reason[reason].append(header)
         for reason, headers in by_reason.items():
-            lines.append(f"  Left behind ({reason}): {', '.join(headers)}.")
+            listed = _some(headers) if reason == _UNUSED else ", ".join(headers)
+            lines.append(f"  Left behind ({reason}): {listed}.")
         return lines
+
+
+def _some(names: list[str], most: int = 40) -> str:
+    """The first of a list of columns. ADNI's and Clinica's tables have hundreds."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def has_diagnosis(sheet: Sheet, search: Search, scans_are_adnis: bool) -> bool:

@@ -11,7 +11,7 @@ from petvit.discovery.found import Found, key_of_person
 from petvit.discovery.kinds import T1_NAME, problem_in, problem_of_dicom, words_of
 from petvit.discovery.names import day_in, may_be_name, person_in, session_in, subject_in
 from petvit.scans.dicom.glance import Glance, glance
-from petvit.scans.formats import is_image_name, stem, walk
+from petvit.scans.formats import is_dicom_file, is_image_name, stem, walk
 from petvit.scans.identity import recorded_tracer
 from petvit.scans.tracers import tracer_in
 
@@ -25,9 +25,10 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
     visits: dict[tuple[str, date | None], dict[Path, list[Glance]]] = defaultdict(dict)
     for parent, _, names in walk(folder):
         files = [Path(parent, name) for name in names]
-        images = {stem(file): file for file in files if is_image_name(file)}
+        named = _image_files(files)
+        images = {stem(file): file for file in files if file in named}
         scans += [_image(file, folder, subjects) for file in images.values()]
-        if seen := glance([file for file in files if not is_image_name(file)]):
+        if seen := glance([file for file in files if file not in named]):
             match = person_in(Path(parent).relative_to(folder).parts, subjects)
             keys = [(match[0] if match else key_of_person(s.patient), s.day) for s in seen]
             for visit, own in zip(keys, seen, strict=True):
@@ -49,6 +50,14 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
             scans.append(_visit(path, seen, subjects.get(person, ""), folder))
             scans[-1].person = person
     return scans
+
+
+def _image_files(files: list[Path]) -> set[Path]:
+    """A folder's NIfTI, Analyze and ECAT files. Some archives give DICOM files Analyze's ending."""
+    images = {file for file in files if is_image_name(file)}
+    paired = {stem(file) for file in images if file.suffix.casefold() == ".hdr"}
+    alone = (f for f in images if f.suffix.casefold() == ".img" and stem(f) not in paired)
+    return images - {file for file in alone if file.is_file() and is_dicom_file(file)}
 
 
 def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
@@ -42,6 +42,7 @@ class Records:
     of: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
     subjects: dict[str, str] = field(default_factory=dict)  # what each person is called in outputs
     births: dict[str, date] = field(default_factory=dict)  # as an age on a known day implies
+    names: dict[str, None] = field(default_factory=lambda: dict.fromkeys(COVARIATES))  # in order
     nameless: list[str] = field(default_factory=list)  # rows without a subject
 
     def add(self, layout: Layout, date_order: str) -> None:
@@ -59,6 +60,7 @@ class Records:
             for header in (roles.get("date", ""), roles.get("scan_date", ""))
         )
         is_visit = bool(days) or (layout.is_adni and "date" in roles)
+        self.names |= dict.fromkeys(layout.carried.values())
         added = defaultdict(list)
         for where, cells in rows:
             by_role = {role: cells[header] for role, header in roles.items() if header in cells}
@@ -120,15 +122,6 @@ class Records:
     def value(self, scan: Found, name: str) -> str:
         """What the rows `about` a scan agree on; empty if there are none."""
         return agreed(self.about(scan, name), name)
-
-    def names(self, people: Iterable[str]) -> list[str]:
-        """The values that these people have, the usual covariates first."""
-        found = dict.fromkeys(
-            n for person in people for r in self.of.get(person, ()) for n in r.values
-        )
-        if self.births:
-            found["age"] = None
-        return [n for n in dict.fromkeys([*COVARIATES, *found]) if n in found]
 
 
 def nearest(records: Sequence[Record], day: date) -> list[Record]:

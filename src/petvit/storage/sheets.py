@@ -64,7 +64,9 @@ def _check_size(path: Path, size: int) -> None:
 
 def _lines(path: Path) -> list[str]:
     _check_size(path, path.stat().st_size)
-    match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    matches = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"])
+    # Valid UTF-8 is no accident, even where its symbols make Windows-1252 score better.
+    match = next((each for each in matches if each.encoding == "utf_8"), matches.best())
     if match is None:
         raise PetvitError(f"{path} is not a table; save it as xlsx, or as CSV or TSV in UTF-8")
     for count, _ in enumerate(re.finditer(rf'[^\s"{_SEPARATORS}][^\r\n]*', str(match))):
