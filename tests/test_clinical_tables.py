@@ -171,6 +171,15 @@ def test_adnis_sexes_genotypes_and_kept_columns(find):
         find("", *lines, keep=["TIV"])
 
 
+def test_a_negative_measurement_is_no_code_for_missing(find):
+    people = "031_S_0007 031_S_0008"
+    own = find(people, "RID,EXAMDATE,centiloid", "7,2015-06-01,-4", "8,2015-06-01,90")
+    assert column(own, "centiloid") == ["-4", "90"]
+    lines = "RID,VISCODE,CENTILOIDS,TAU", "7,bl,-4,-4", "8,bl,-12,300"
+    issued = find(people, *lines, keep=["centiloids", "tau"])
+    assert (column(issued, "centiloids"), column(issued, "tau")) == (["-4", "-12"], [None, "300"])
+
+
 def test_a_meaning_for_own_codes_leaves_adnis_alone(find):
     own = pd.DataFrame({"RID": [8], "diagnosis": [2]})
     lines = "RID,EXAMDATE,DIAGNOSIS", "7,2015-06-01,2"

@@ -59,6 +59,18 @@ def is_adni_table(sheet: Sheet, scans_are_adnis: bool) -> bool:
     return has_own_headers if scans_are_adnis else _is_export(sheet) or "viscode2" in headers
 
 
+def is_as_issued(sheet: Sheet) -> bool:
+    """Whether an ADNI table's other columns are ADNI's too. Users borrow its name for the date."""
+    own_headers = (_OF_EXPORTS | _OF_VISITS | _OF_OTHERS) - {"examdate", "visdate"}
+    return bool(own_headers & set(sheet.headers))
+
+
+def has_missing_codes(sheet: Sheet, header: str) -> bool:
+    """Whether -1 and -4 mean missing in a column that fills no role. A Centiloid can be either."""
+    other_texts = sheet.texts(header) - MISSING_CODES
+    return is_as_issued(sheet) and not any(text.startswith("-") for text in other_texts)
+
+
 def _is_export(sheet: Sheet) -> bool:
     phases = sheet.texts("phase")
     return bool(_OF_EXPORTS & set(sheet.headers)) or any(p.startswith("ADNI") for p in phases)

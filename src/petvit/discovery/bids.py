@@ -86,7 +86,8 @@ def _describe(scan: Found) -> None:
         scan.problem = str(error)
         return
     name = str(fields.get("TracerName", ""))
-    scan.tracer = tracer_in(name) or name
+    acquisition = name_parts(scan.path.name)[0].get("acq", "")  # older datasets put it there
+    scan.tracer = tracer_in(name or acquisition) or name
     if is_uncorrected(fields):
         scan.problem = "it is not corrected for attenuation"
 

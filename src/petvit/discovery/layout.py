@@ -121,7 +121,7 @@ def _objection(layout: Layout, header: str) -> str:
     """Why a column that fills no role does not come along by itself; empty if it does."""
     if header in DIRECTIONS or header in _OWN_VALUES:
         return ""
-    if layout.is_adni or header in ("diagnosis", "dx"):
+    if header in ("diagnosis", "dx") or (layout.is_adni and adni_tables.is_as_issued(layout.sheet)):
         return _UNUSED
     subject = layout.roles["subject"]
     cells = ((row.get(subject, ""), row[header]) for _, row in layout.sheet.rows if header in row)

@@ -50,7 +50,7 @@ class Records:
         sheet, roles = layout.sheet, layout.roles
         is_download_list = "image_data_id" in sheet.headers
         order = date_order or ("month-first" if is_download_list else "")
-        rows = [(where, _cells_of(cells, layout)) for where, cells in sheet.rows]
+        rows = _adni_rows(layout) if layout.is_adni else sheet.rows
         days, scan_days = (
             read_dates(
                 (cells[header] for _, cells in rows if header in cells),
@@ -149,12 +149,18 @@ def session_key(text: str) -> str:
     return label_key(re.split(r"_[a-z]+-", text)[0]).removeprefix("ses-")
 
 
-def _cells_of(cells: dict[str, str], layout: Layout) -> dict[str, str]:
-    """A row's cells, less those that hold ADNI's codes for a missing value."""
-    if not layout.is_adni:
-        return cells
-    cells = {h: text for h, text in cells.items() if text not in adni_tables.MISSING_CODES}
-    return {"examdate": cells["visdate"]} | cells if "visdate" in cells else cells
+def _adni_rows(layout: Layout) -> list[tuple[str, dict[str, str]]]:
+    """An ADNI table's rows, less the cells that hold its codes for a missing value."""
+    sheet, codes = layout.sheet, adni_tables.MISSING_CODES
+    signed = {h for h in layout.carried if not adni_tables.has_missing_codes(sheet, h)}
+    signed -= {*layout.roles.values(), *layout.coded}
+    rows = []
+    for where, cells in sheet.rows:
+        filled = {h: text for h, text in cells.items() if text not in codes or h in signed}
+        if "visdate" in filled:  # some phases leave EXAMDATE empty
+            filled.setdefault("examdate", filled["visdate"])
+        rows.append((where, filled))
+    return rows
 
 
 def _values_of(cells: dict[str, str], by_role: dict[str, str], layout: Layout) -> dict[str, str]:
