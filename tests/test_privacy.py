@@ -81,8 +81,8 @@ HARMLESS = {
 
 
 def judged(header, values, visits):
-    cells = [(str(person), text) for person, text in enumerate(values.split("|"))]
-    return why_private(header, cells * visits)
+    cells = values.split("|")
+    return why_private(header, [*map(str, range(len(cells)))] * visits, cells * visits)
 
 
 @pytest.mark.parametrize("visits", [1, 5])

@@ -45,7 +45,7 @@ def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
     for name, cells in pd.DataFrame([entry.columns for entry in cohort]).fillna("").items():
         given = cells[cells != ""]
         if name not in named and (
-            name in OWN_COLUMNS or why_private(name, zip(people[given.index], given, strict=True))
+            name in OWN_COLUMNS or why_private(name, list(people[given.index]), list(given))
         ):
             continue
         numbers = pd.to_numeric(given.str.translate(_AS_TYPED), errors="coerce").astype(float)

@@ -7,7 +7,7 @@ category or under a clinical header, and long whole numbers only under a measure
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from statistics import median
 
 from petvit.cohorts.people import person_of
@@ -85,6 +85,7 @@ _NUMBER = re.compile(
     )\s?(%|mm3?|ml|mg|kg|cm|y|years|months|[pn]g/ml)?""",
     re.VERBOSE,
 )
+_SMALL_NUMBER = re.compile(r"-?(0|[1-9]\d?\d?)(\.\d+)?")
 _CONTACT = re.compile(r"\S@\S+\.\w|://|[\\/].*\.[a-z]{1,4}$")
 _DATE = re.compile(
     r"(?<!\d)(?:19|20)\d\d(?!\d)|\d\d?([./-])\d\d?\1\d\d"
@@ -96,14 +97,8 @@ _MOST_WORDS = 6
 _MOST_CATEGORIES = 20
 
 
-def why_private(header: str, cells: Iterable[tuple[str, str]]) -> str:
-    """Why a column may identify people, from each filled cell's person and text; or nothing."""
-    holders = defaultdict(set)
-    for person, text in cells:
-        holders[text].add(person)
-    numbers = {text: found for text in holders if (found := _NUMBER.fullmatch(text.casefold()))}
-    texts = [t for t in holders if t not in numbers and not _PLAIN_VALUE.fullmatch(t.casefold())]
-    wholes = [re.sub(r"\D", "", found["whole"] or "") for found in numbers.values()]
+def why_private(header: str, people: Sequence[str], cells: Sequence[str]) -> str:
+    """Why a column may identify people, from its filled cells and whose each is; or nothing."""
     words = header_words(header)
     about = [word for word in words if word != "name" and not _NUMBERING.fullmatch(word)]
     if about and all(map(_SHARED_THING.fullmatch, about)):  # as in `site_name` or `apoe_code`
@@ -111,15 +106,27 @@ def why_private(header: str, cells: Iterable[tuple[str, str]]) -> str:
 
     if any(map(_BIRTH.fullmatch, words)) and not any(map(_MEASUREMENT.fullmatch, words)):
         return "a birth date"
-    if any(map(_PERSONAL.fullmatch, words)) and not _are_answers(holders, words):
+    if any(map(_PERSONAL.fullmatch, words)) and not _are_answers(cells, words):
         return "personal, by its header"
-    if _is_numbering(words, holders):
+    is_numbered = any(map(_NUMBERING.fullmatch, words))
+    are_years = bool(cells) and all(map(_YEAR.fullmatch, cells))
+    if not (is_numbered or are_years) and all(
+        map(_SMALL_NUMBER.fullmatch, cells)
+    ):  # as most columns are
+        return ""
+
+    holders = defaultdict(set)
+    for person, text in zip(people, cells, strict=True):
+        holders[text].add(person)
+    numbers = {text: found for text in holders if (found := _NUMBER.fullmatch(text.casefold()))}
+    texts = [t for t in holders if t not in numbers and not _PLAIN_VALUE.fullmatch(t.casefold())]
+    wholes = [re.sub(r"\D", "", found["whole"] or "") for found in numbers.values()]
+    if is_numbered and _tells_people_apart(words, holders):
         return "an identifier"
     if any(_CONTACT.search(text.casefold()) for text in texts):
         return "e-mail addresses or paths"
     if any(_DATE.search(text.casefold()) or _LONG_CODE.search(text) for text in texts):
         return "dates or long codes"
-    are_years = bool(numbers) and all(map(_YEAR.fullmatch, numbers))
     if (are_years or _are_codes(wholes)) and not any(map(_MEASUREMENT.fullmatch, words)):
         return "numbers that may be identifiers or dates"
     if texts and not _are_categories(
@@ -157,10 +164,10 @@ def _are_answers(texts: Collection[str], words: list[str]) -> bool:
     return all(re.fullmatch(answer, text.casefold()) for text in texts)
 
 
-def _is_numbering(words: list[str], holders: dict[str, set[str]]) -> bool:
-    """Whether the header says number or code, and nearly every value is one person's alone."""
+def _tells_people_apart(words: list[str], holders: dict[str, set[str]]) -> bool:
+    """Whether nearly every number or code is one person's alone, and is no count of something."""
     counts_something = words[1:2] == ["of"] or (len(words) > 1 and words[0] in ("num", "number"))
-    if counts_something or "0" in holders or not any(map(_NUMBERING.fullmatch, words)):
+    if counts_something or "0" in holders:
         return False
     if all(text.casefold() in ("yes", "no") for text in holders):
         return False

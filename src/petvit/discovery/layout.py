@@ -124,7 +124,8 @@ def _objection(layout: Layout, header: str) -> str:
     if header in ("diagnosis", "dx") or (layout.is_adni and adni_tables.is_as_issued(layout.sheet)):
         return _UNUSED
     subject = layout.roles["subject"]
-    cells = ((row.get(subject, ""), row[header]) for _, row in layout.sheet.rows if header in row)
-    if reason := why_private(header, cells):
+    rows = [row for _, row in layout.sheet.rows if header in row]
+    people, cells = [row.get(subject, "") for row in rows], [row[header] for row in rows]
+    if reason := why_private(header, people, cells):
         return reason
     return "an identifier" if header in SUBJECT_HEADERS else ""

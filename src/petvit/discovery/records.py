@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import lru_cache
 
 import pandas as pd
 
@@ -126,9 +127,11 @@ class Records:
 
 def nearest(records: Sequence[Record], day: date) -> list[Record]:
     """The rows of the nearest day within reach; of two as near, the earlier."""
-    days = [record.day for record in records if record.day]
-    best = min(days, key=lambda other: (abs(other - day), other), default=None)
-    return [r for r in records if best and r.day == best and abs(best - day).days <= NEAR_DAYS]
+    gaps = [(abs(record.day - day), record.day) for record in records if record.day]
+    if not gaps:
+        return []
+    gap, best = min(gaps)
+    return [record for record in records if record.day == best] if gap.days <= NEAR_DAYS else []
 
 
 def agreed(records: Sequence[Record], name: str) -> str:
@@ -144,6 +147,7 @@ def agreed(records: Sequence[Record], name: str) -> str:
     return next(iter(texts.values()), "")
 
 
+@lru_cache(4096)
 def session_key(text: str) -> str:
     """One key for a session as a table or a scan spells it, whatever the run or task."""
     return label_key(re.split(r"_[a-z]+-", text)[0]).removeprefix("ses-")
