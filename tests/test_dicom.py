@@ -23,7 +23,7 @@ TURN = Rotation.from_euler("xz", [12, 7], degrees=True).as_matrix()
 AFFINE = nib.affines.from_matvec(TURN * [5, 6, 7], [-400, 20, 900])
 # Each slice has a range of its own, and some voxels are negative.
 VOXELS = np.random.default_rng(0).uniform(-0.1, 1, (16, 14, 10)) * np.arange(1, 11)
-EARLY, LATE = [(0, 10)], [(90, 110)]
+EARLY, LATE = [(3, 13)], [(90, 110)]
 
 
 def level(folder, tracer="fbb"):
@@ -109,7 +109,7 @@ def test_two_reconstructions_need_a_choice_which_a_file_makes(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"minutes": EARLY}, "early-phase PET: the scan runs from 0 to 10 minutes"),
+        ({"minutes": EARLY}, "early-phase PET: the scan runs from 3 to 13 minutes"),
         ({"injection": None, "SeriesDescription": "FBB Early"}, "described as early-phase"),
         ({"CorrectedImage": ["DECY"]}, "not corrected for attenuation"),
         ({"CorrectedImage": [], "SeriesDescription": "PET_NAC"}, "not corrected for attenuation"),

@@ -1,6 +1,6 @@
 """Head motion between frames."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import nibabel as nib
 import numpy as np
@@ -10,9 +10,11 @@ from petvit.errors import ScanError
 from petvit.preprocessing.registration.image import Sampler, blurred, brightness, reduce
 from petvit.preprocessing.registration.rigid import fit_rigid
 from petvit.preprocessing.registration.warp import Warp
-from petvit.scans.scan import Frames, Scan
+from petvit.scans.scan import Frames, Scan, runs_of
 
 _BLUR_MM = 8
+_LEAST_EXPLAINED = 0.6  # of a frame's variance, by the first
+_FEWEST_BLOCKS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,33 +49,74 @@ class Realigned:
         brain, (start, end) = warp.in_brain(), self.frames.minutes or (None, None)
         moves = [nib.affines.apply_affine(matrix, brain) - brain for matrix in self.matrices]
         motion = max(float(np.linalg.norm(move, axis=1).mean()) for move in moves)
-        return {"frames": len(moves), "start_min": start, "end_min": end, "motion_mm": motion}
+        count = self.frames.count or len(moves)
+        return {"frames": count, "start_min": start, "end_min": end, "motion_mm": motion}
 
 
 def realign(frames: Frames) -> Realigned:
-    """Align every frame with the first, each starting from where the one before it lay."""
+    """Align every frame with the first. Frames too noisy for that are summed with neighbours."""
+    while len(matrices := _matrices(frames)) < len(frames.scans):
+        if len(frames.scans) < 2 * _FEWEST_BLOCKS or _has_odd_frame(frames):
+            raise ScanError(
+                f"frame {len(matrices) + 1} of the {len(frames.scans)} that are used does not look "
+                "like the first; if early frames are among them, give frame and injection times "
+                "in a BIDS sidecar"
+            )
+        frames = _in_blocks(frames, max(len(frames.scans) // 3, _FEWEST_BLOCKS))
+    return Realigned(frames, matrices)
+
+
+def _has_odd_frame(frames: Frames) -> bool:
+    """Whether one frame is far less like their mean than the rest are, which noise cannot cause."""
+    rough = np.array([reduce(scan.filled(), 16).voxels.ravel() for scan in frames.scans])
+    rough -= rough.mean(axis=1, keepdims=True)
+    rough /= np.linalg.norm(rough, axis=1, keepdims=True).clip(1e-30)
+    distances = np.linalg.norm(rough - np.median(rough, axis=0), axis=1)
+    return bool(distances.max() > 3 * np.median(distances))
+
+
+def _in_blocks(frames: Frames, count: int) -> Frames:
+    """The frames, with neighbours averaged into at most so many."""
+    weights, scans = np.array(frames.weights), []
+    blocks = runs_of(weights, count)
+    for block in blocks:
+        voxels = np.zeros_like(frames.scans[0].voxels)
+        for at in block:
+            voxels += np.float32(weights[at] / weights[block].sum()) * frames.scans[at].voxels
+        scans.append(replace(frames.scans[0], voxels=voxels))
+    return replace(
+        frames,
+        scans=tuple(scans),
+        weights=tuple(weights[block].sum() for block in blocks),
+        count=frames.count or len(weights),
+    )
+
+
+def _matrices(frames: Frames) -> list[np.ndarray]:
+    """Fit each frame from where the one before it lay, and stop at one that is unlike the first."""
     matrices = [np.eye(4)]
     if len(frames.scans) == 1:
-        return Realigned(frames, matrices)
+        return matrices
     bright = brightness(frames.scans[-1])
-    rough = [reduce(Scan(s.filled().voxels / bright, s.affine), 3.5) for s in frames.scans]
-    grid = rough[0].grid
+
+    def rough(at: int) -> Scan:
+        return reduce(Scan(frames.scans[at].filled().voxels / bright, frames.scans[at].affine), 3.5)
+
+    start = rough(0)
+    grid = start.grid
     step = max(1, round(4.5 / grid.spacing.mean()))
     # Blur is one-sided at the ends of the field of view, which do not move with the head.
     inner = np.zeros(grid.shape, bool)
     inner[tuple(slice(n, -n) for n in np.ceil(_BLUR_MM / grid.spacing).astype(int))] = True
-    head = (inner & (grid.smooth(rough[-1].voxels, 16) > 0.2))[::step, ::step, ::step]
+    head = (inner & (grid.smooth(rough(-1).voxels, 16) > 0.2))[::step, ::step, ::step]
     points = grid.every(step).points()[head]
-    first = grid.smooth(rough[0].voxels, _BLUR_MM)[::step, ::step, ::step][head]
-    for number, scan in enumerate(rough[1:], start=2):
+    first = grid.smooth(start.voxels, _BLUR_MM)[::step, ::step, ::step][head]
+    for scan in map(rough, range(1, len(frames.scans))):
         # The square lets contrast change a little with time without pulling on the position.
         fit = fit_rigid(
             points, np.c_[first, first**2], blurred(scan, _BLUR_MM, slopes=True), matrices[-1]
         )
-        if fit.explained < 0.6:
-            raise ScanError(
-                f"frame {number} of the {len(rough)} that are used does not look like the first; "
-                "if early frames are among them, give frame and injection times in a BIDS sidecar"
-            )
+        if fit.explained < _LEAST_EXPLAINED:
+            break
         matrices.append(fit.matrix)
-    return Realigned(frames, matrices)
+    return matrices

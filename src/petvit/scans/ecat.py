@@ -1,6 +1,7 @@
 """ECAT 7. nibabel's own image class turns the voxels by a code that is often unset, so the
 headers and frames are read one by one, as they are stored."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ from nibabel.openers import ImageOpener
 from nibabel.volumeutils import array_from_file
 
 from petvit.errors import ScanError
+from petvit.scans.clocks import back_to_back
+from petvit.scans.damage import parsing
+from petvit.scans.labels import TracerLabel
+from petvit.scans.limits import check_room
 from petvit.scans.recording import Recording, Times
 from petvit.scans.sides import stated_affine
 
@@ -17,50 +22,66 @@ _IMAGE_TYPES = (2, 6, 7, 10)
 # Readers agree about this position alone, and a header that was never filled in holds another.
 _HEAD_FIRST_SUPINE = 3
 _ATTENUATION_BITS, _DECAY_BIT = 2 | 4, 512
+_PRESENT = (1, 2)  # a listed frame with any other status has been removed
 
 
 def open_ecat(path: Path, orientation: str) -> Recording:
-    with ImageOpener(str(path)) as file:
+    with parsing(), ImageOpener(str(path)) as file:
         header = ecat.EcatHeader.from_fileobj(file)
-        if header["file_type"] not in _IMAGE_TYPES:
-            raise ScanError("the ECAT file holds a sinogram or a correction, not an image")
+    if header["file_type"] not in _IMAGE_TYPES:
+        raise ScanError("the ECAT file holds a sinogram or a correction, not an image")
+    # The list of frames is what counts: the header's number may include a removed one.
+    with parsing(), ImageOpener(str(path)) as file:
         entries = np.reshape(ecat.read_mlist(_Bounded(file), header.endianness), (-1, 4))
-        entries = entries[entries[:, 3] > 0]
-        if not 0 < len(entries) >= header["num_frames"]:
-            raise ScanError(f"the ECAT file lists {len(entries)} of {header['num_frames']} frames")
+        entries = entries[np.isin(entries[:, 3], _PRESENT)]
         frames = ecat.EcatSubHeader(header, entries, file)
+        shape, spacing = tuple(map(int, frames.get_shape())), frames.get_zooms()
+        numbers = [int(frames.subheaders[at]["data_type"]) for at in range(len(entries))]
+        types: list[Any] = [ecat.data_type_codes.dtype[number] for number in numbers]
+        kinds = [kind.newbyteorder(header.endianness) for kind in types]
 
     def column(name: str) -> np.ndarray:
         return np.array([[frame[name]] for frame in frames.subheaders], float)
 
-    def load(frame: int) -> np.ndarray:
-        kind: Any = ecat.data_type_codes.dtype[int(column("data_type")[frame, 0])]
-        offset = int(entries[frame, 1]) * ecat.BLOCK_SIZE
-        with ImageOpener(str(path)) as file:
-            raw = array_from_file(shape, kind.newbyteorder(header.endianness), file.fobj, offset)
-        calibration = float(header["ecat_calibration_factor"]) or 1.0
-        return raw * np.float32(column("scale_factor")[frame, 0] * calibration)
+    calibration = float(header["ecat_calibration_factor"]) or 1.0
+    scales = column("scale_factor")[:, 0] * calibration
+
+    def load(frame: int, slices: slice) -> np.ndarray:
+        slice_bytes = math.prod(shape[:2]) * kinds[frame].itemsize
+        offset = int(entries[frame, 1]) * ecat.BLOCK_SIZE + slices.start * slice_bytes
+        check_room(path, slice_bytes * shape[2])
+        part = (*shape[:2], slices.stop - slices.start)
+        with parsing(), ImageOpener(str(path)) as file:
+            raw = array_from_file(part, kinds[frame], file.fobj, offset)
+        return raw * np.float32(scales[frame])
+
+    def text(name: str) -> str:
+        return header[name].item().partition(b"\0")[0].decode("latin-1")
 
     if not orientation and header["patient_orientation"] == _HEAD_FIRST_SUPINE:
         orientation = "LPI"
-    shape, codes = frames.get_shape(), column("corrections_applied").astype(int)
+    codes = column("corrections_applied").astype(int)
     delay = int(header["scan_start_time"]) - int(header["dose_start_time"])
-    # Equal times are what the console saves when no injection is entered.
-    injected = bool(header["dose_start_time"]) and 0 < abs(delay) < 6 * 3600
+    injected = bool(header["dose_start_time"]) and abs(delay) < 6 * 3600
+    starts, durations = column("frame_start_time") / 1000, column("frame_duration") / 1000
+    if np.ptp(starts) == 0:
+        order = np.argsort(entries[:, 0] & 0x1FF, kind="stable")  # by the frames' numbers
+        starts[order] += back_to_back(durations[order, 0])[:, None]
     times = Times(
-        column("frame_start_time") / 1000 + delay * injected,
-        column("frame_duration") / 1000,
+        starts + delay * injected,
+        durations,
         since_injection=injected,
         decay_corrected=not codes.any() or bool((codes & _DECAY_BIT).any()),
     )
     return Recording(
         (*shape, len(entries)),
-        stated_affine(orientation, shape, frames.get_zooms()),
+        stated_affine(orientation, shape, spacing),
         load,
         orientation,
         times,
         "PET",
         attenuation_corrected=not codes.any() or bool((codes & _ATTENUATION_BITS).any()),
+        label=TracerLabel.read([text("radiopharmaceutical")], text("isotope_name")),
     )
 
 

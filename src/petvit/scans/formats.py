@@ -11,6 +11,8 @@ from typing import Literal
 from nibabel.openers import ImageOpener
 
 from petvit.errors import ScanError
+from petvit.scans.damage import parsing
+from petvit.scans.frame_files import frame_order
 
 MAX_FILES = 50_000
 
@@ -39,10 +41,12 @@ class Stored:
     kind: Literal["nifti", "ecat", "dicom"]
     path: Path
     files: tuple[Path, ...]
+    frames: tuple["Stored", ...] = ()  # in order, if each frame is an image of its own
 
 
 def locate(path: Path) -> Stored:
-    """The image at a path. A folder holds DICOM, at any depth, or a single other image."""
+    """The image at a path. A folder holds DICOM, at any depth, a single other image, or frames."""
+    path = folder_of_index(path)
     if not path.is_dir():
         stored = _file(path)
         if stored.kind == "dicom":
@@ -56,10 +60,20 @@ def locate(path: Path) -> Stored:
     images = {file.parent / stem(file): file for file in files if is_image_name(file)}
     if len(images) == 1:
         return _file(*images.values())
+    numbered = [*images.values()]
+    if len({file.parent for file in numbered}) == 1 and (
+        order := frame_order([*map(stem, numbered)])
+    ):
+        frames = tuple(_file(numbered[at]) for at in order)
+        own = tuple(file for frame in frames for file in frame.files)
+        return Stored(frames[0].kind, frames[0].path, own, frames)
     for file in files:
         _refuse_other(file, b"", "the folder holds")
     if images:
-        raise ScanError(f"the folder holds {len(images)} images and no DICOM; give one of them")
+        raise ScanError(
+            f"the folder holds {len(images)} images and no DICOM; give one of them or, if they are "
+            "frames of one scan, keep them alone in a folder as frame1, frame2 and so on"
+        )
     raise ScanError("the folder holds no DICOM, NIfTI, Analyze or ECAT file")
 
 
@@ -70,6 +84,13 @@ def stem(path: Path) -> str:
 def is_image_name(path: str | Path) -> bool:
     """Whether it ends as a NIfTI, Analyze or ECAT file does."""
     return bool(_SUFFIX.search(str(path)[-8:]))
+
+
+def is_image_file(path: Path) -> bool:
+    """Whether it is NIfTI, Analyze or ECAT by its name, and is not DICOM that is named `.img`."""
+    if not is_image_name(path):
+        return False
+    return not (path.suffix.casefold() == ".img" and path.is_file() and is_dicom_file(path))
 
 
 def may_name_patient(path: Path) -> bool:
@@ -84,7 +105,7 @@ def _file(path: Path) -> Stored:
     if not start:
         raise ScanError("the file is empty")
     if start.startswith(b"\x1f\x8b") and path.suffix.casefold() == ".gz":
-        with ImageOpener(str(path)) as file:
+        with parsing(), ImageOpener(str(path)) as file:
             start = file.read(64)
     if start.startswith(b"MATRIX7"):
         return Stored("ecat", path, (path,))
@@ -144,11 +165,21 @@ def _files(folder: Path, deep: bool) -> list[Path]:
 def is_dicom_file(path: Path) -> bool:
     """By its preamble or, in old files without one, by its first group."""
     start = _start(path, 132)
-    return start[128:] == b"DICM" or (
-        start[:2] in (b"\x02\x00", b"\x08\x00")
-        and start[3:4] == b"\0"
-        and not _NIFTI.search(path.name)
-    )
+    if start[128:] == b"DICM":
+        return True
+    if start[:2] not in (b"\x02\x00", b"\x08\x00") or start[3:4] != b"\0":
+        return False
+    if path.suffix.casefold() == ".img":  # Analyze voxels may begin with any bytes
+        return not any(path.with_suffix(suffix).exists() for suffix in (".hdr", ".HDR"))
+    return not _NIFTI.search(path.name)
+
+
+def folder_of_index(path: Path) -> Path:
+    """For a DICOMDIR file, the folder whose files it lists. Any other path stays as it is."""
+    if not path.is_file():
+        return path
+    is_named = path.name.casefold().partition(".")[0] == "dicomdir"
+    return path.parent if is_named or b"1.2.840.10008.1.3.10" in _start(path, 256)[132:] else path
 
 
 def _start(path: Path, size: int) -> bytes:

@@ -13,11 +13,20 @@ import numpy as np
 from nibabel.spatialimages import SpatialImage
 
 from petvit.errors import ScanError
+from petvit.scans.damage import parsing, readable, reasons
 from petvit.scans.dicom.glance import glance
-from petvit.scans.formats import Stored, file_names, is_dicom_file, is_image_name, locate
-from petvit.scans.limits import MAX_VOXELS
-from petvit.scans.reading import Source, pet_series, readable, reasons
-from petvit.scans.sidecar import FURTHER_FIELDS, read_sidecar
+from petvit.scans.formats import (
+    Stored,
+    file_names,
+    folder_of_index,
+    is_dicom_file,
+    is_image_name,
+    locate,
+)
+from petvit.scans.labels import TracerLabel
+from petvit.scans.limits import MAX_SERIES_VOXELS, MAX_VOXELS
+from petvit.scans.reading import Source, pet_series
+from petvit.scans.sidecar import FIELDS, FURTHER_FIELDS, read_sidecar
 from petvit.storage.files import Stamp, file_hash, stamp
 
 
@@ -34,6 +43,8 @@ def digest(source: Source) -> str:
     except ScanError as error:  # it fails in the same way when it is read
         return str(error)
     parts = [sorted(hashes.values()), hashes.get(stored.path), facts]
+    if stored.frames:
+        parts.append([hashes[file] for file in stored.files])  # their order counts
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
@@ -52,15 +63,16 @@ def timing_facts(source: Source) -> dict[str, Any]:
     """The sidecar fields that reading depends on and that the `digest` leaves out."""
     with suppress(ScanError), readable():
         if isinstance(source, Path) and not is_dicom(source):
-            return read_sidecar(locate(source).path, FURTHER_FIELDS)
+            return _facts(locate(source), FURTHER_FIELDS)
     return {}
 
 
 def recorded_tracer(source: Source) -> str:
-    """The tracer by a BIDS sidecar or name; may be empty."""
+    """The tracer by a BIDS sidecar or name, as a `TracerLabel` gives it; may be empty."""
     with suppress(ScanError), readable():
-        if isinstance(source, Path) and not source.is_dir():
-            return str(read_sidecar(source).get("TracerName", ""))
+        if isinstance(source, Path) and not is_dicom(source):
+            image = locate(source).path if source.is_dir() else source
+            return TracerLabel.read([str(read_sidecar(image).get("TracerName", ""))]).tracer
     return ""
 
 
@@ -69,10 +81,11 @@ def dicom_tracer(source: Source) -> str:
     with suppress(ScanError), readable():
         if not isinstance(source, Path) or not is_dicom(source):
             return ""
-        names = file_names(source, deep=True) if source.is_dir() else [str(source)]
+        path = folder_of_index(source)
+        names = file_names(path, deep=True) if path.is_dir() else [str(path)]
         folders = groupby(names, os.path.dirname)
         seen = {g.tracer for _, own in folders for g in glance([*own]) if g.modality == "PET"}
-        return seen.pop() if len(seen) == 1 else pet_series(locate(source)).tracer
+        return seen.pop() if len(seen) == 1 else pet_series(locate(source)).header.label.tracer
     return ""
 
 
@@ -84,13 +97,21 @@ def is_dicom(source: Source) -> bool:
     return False
 
 
-def _facts(stored: Stored) -> dict[str, Any]:
-    return {} if stored.kind == "dicom" else read_sidecar(stored.path)
+def _facts(stored: Stored, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
+    if stored.frames:
+        return {"frames": [_facts(frame, names) for frame in stored.frames]}
+    return {} if stored.kind == "dicom" else read_sidecar(stored.path, names)
 
 
 def _image_hash(image: SpatialImage) -> str:
     header = getattr(image.header, "binaryblock", b"")
     content = hashlib.sha256(np.asarray(image.affine).tobytes() + header)
-    if math.prod(map(int, image.shape)) <= MAX_VOXELS:  # or else it is refused unread
-        content.update(np.asarray(image.dataobj).tobytes())
-    return content.hexdigest()
+    shape = tuple(map(int, image.shape))
+    if math.prod(shape) <= MAX_VOXELS:
+        with parsing():
+            content.update(np.asarray(image.dataobj).tobytes())
+    elif math.prod(shape[:3]) <= MAX_VOXELS and math.prod(shape) <= MAX_SERIES_VOXELS:
+        for frame in np.ndindex(shape[3:]):
+            with parsing():
+                content.update(np.asarray(image.dataobj[(..., *frame)]).tobytes())
+    return content.hexdigest()  # any larger image is refused unread

@@ -13,8 +13,10 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian
 from scipy.io import whosmat
 
 from petvit.errors import ScanError
+from petvit.scans.damage import DAMAGED, parsing
 
-MAX_VOXELS = 2**29  # in the frames that are used, together
+MAX_VOXELS = 2**29  # in one frame
+MAX_SERIES_VOXELS = 2**33  # in the frames that are used, together
 MAX_FRAMES = 1000
 MAX_HEADER_MB = 64
 MAX_INFLATED_MB = 2000  # of a folder's deflated DICOM files, which are unpacked whole
@@ -24,9 +26,10 @@ _MOST_DEFLATION = 1032
 
 
 def check_voxels(shape: tuple[int, ...], frames: int) -> None:
-    if math.prod(map(int, shape)) * frames > MAX_VOXELS:
-        size = "x".join(map(str, [*shape, *[frames] * (frames > 1)]))
-        raise ScanError(f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels")
+    for count, limit in ((1, MAX_VOXELS), (frames, MAX_SERIES_VOXELS)):
+        if math.prod(map(int, shape)) * count > limit:
+            size = "x".join(map(str, [*shape, *[count] * (count > 1)]))
+            raise ScanError(f"the image is {size}, past the limit of {limit:,} voxels")
 
 
 def check_nifti_header(path: Path) -> None:
@@ -34,26 +37,35 @@ def check_nifti_header(path: Path) -> None:
     too_large = ScanError(f"its header is past the limit of {MAX_HEADER_MB} MB")
     matrix = path.with_suffix(".MAT" if path.suffix.isupper() else ".mat")
     beside = path.suffix.casefold() == ".hdr" and matrix.is_file() and matrix.stat().st_size
-    if beside and sum(8 * math.prod(e[1]) for e in whosmat(matrix)) > MAX_HEADER_MB * _MB:
+    with parsing():
+        variables = whosmat(matrix) if beside else []
+    if sum(8 * math.prod(shape) for _, shape, _ in variables) > MAX_HEADER_MB * _MB:
         raise too_large
-    with ImageOpener(str(path)) as file:
-        start = file.read(1024)
-        for kind in (nib.Nifti1Header, nib.Nifti2Header):
-            if kind.may_contain_header(start):
-                header = kind(start[: kind.sizeof_hdr], check=False)
-                if not header["vox_offset"] <= MAX_HEADER_MB * _MB:
-                    raise too_large
-                if any(start[kind.sizeof_hdr :][:1]):  # it has extensions
-                    content = start + file.read(MAX_HEADER_MB * _MB)
-                    if header["magic"].item()[1:2] == b"i" and file.read(1):
-                        raise too_large
-                    kind.from_fileobj(io.BytesIO(content), check=False)
+    start = _inflated_start(path, 1024)
+    for kind in (nib.Nifti1Header, nib.Nifti2Header):
+        if not kind.may_contain_header(start):
+            continue
+        with parsing():
+            header = kind(start[: kind.sizeof_hdr], check=False)
+        if not header["vox_offset"] <= MAX_HEADER_MB * _MB:
+            raise too_large
+        if any(start[kind.sizeof_hdr :][:1]):  # it has extensions
+            content = _inflated_start(path, MAX_HEADER_MB * _MB + 1)
+            if header["magic"].item()[1:2] == b"i" and len(content) > MAX_HEADER_MB * _MB:
+                raise too_large
+            with parsing():
+                kind.from_fileobj(io.BytesIO(content), check=False)
+
+
+def _inflated_start(path: Path, size: int) -> bytes:
+    with parsing(), ImageOpener(str(path)) as file:
+        return file.read(size)
 
 
 def check_room(path: Path, size: int) -> None:
     """nibabel takes a frame's memory before it finds that the file cannot hold so much."""
     if size > path.stat().st_size * (_MOST_DEFLATION if path.suffix.casefold() == ".gz" else 1):
-        raise EOFError
+        raise ScanError(f"the file is {DAMAGED}")
 
 
 def check_deflated(files: Iterable[Path]) -> None:
@@ -64,10 +76,12 @@ def check_deflated(files: Iterable[Path]) -> None:
             if DeflatedExplicitVRLittleEndian.encode() not in file.read(4096):
                 continue
             file.seek(0)
-            read_preamble(file, force=True)
-            read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+            with parsing():
+                read_preamble(file, force=True)
+                read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
             stream = zlib.decompressobj(-zlib.MAX_WBITS)
             while not stream.eof and (piece := file.read(2**14)):
-                total += len(stream.decompress(piece))
+                with parsing():
+                    total += len(stream.decompress(piece))
                 if total > MAX_INFLATED_MB * _MB:
                     raise ScanError(f"its files inflate past the limit of {MAX_INFLATED_MB:,} MB")

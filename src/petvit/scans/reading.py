@@ -1,56 +1,57 @@
 """The one gate through which a file, a folder or an image becomes a `Scan`."""
 
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError, SpatialImage
-from nibabel.wrapstruct import WrapStructError
-from scipy.io.matlab import MatReadError
+from nibabel.spatialimages import SpatialImage
 
 from petvit.errors import ScanError
+from petvit.scans.cropping import whole
+from petvit.scans.damage import readable as readable
 from petvit.scans.dicom.choice import Wanted, choose
-from petvit.scans.dicom.series import Series, discreet, read_series
+from petvit.scans.dicom.series import Series, read_series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.ecat import open_ecat
 from petvit.scans.formats import Stored, locate
-from petvit.scans.limits import MAX_FRAMES, check_voxels
+from petvit.scans.frame_files import join_frames
+from petvit.scans.frames import late_uptake
+from petvit.scans.limits import MAX_FRAMES
+from petvit.scans.loading import check_not_empty, check_size, load_scan
 from petvit.scans.nifti import open_nifti
 from petvit.scans.recording import Modality, Recording
 from petvit.scans.scan import Frames, Scan
-from petvit.scans.sidecar import read_sidecar, with_sidecar
-from petvit.scans.timing import Window, decay_factors, late_frames
+from petvit.scans.sidecar import with_sidecar
+from petvit.scans.sides import check_against_header
+from petvit.scans.timing import Window
 
 Source = Path | SpatialImage
 
-_UNREADABLE = (
-    *(OSError, EOFError, ValueError, TypeError, KeyError, zlib.error),
-    *(ImageFileError, HeaderDataError, WrapStructError, MatReadError),
-)
 
+def read_pet(
+    source: Source,
+    tracer: str,
+    orientation: str = "",
+    window: Window = (),
+    beside: Sequence[Source | None] = (),
+) -> Frames:
+    """The frames that show late uptake.
 
-def read_pet(source: Source, tracer: str, orientation: str = "", window: Window = ()) -> Frames:
-    """The frames that show late uptake. `orientation` serves a file that does not record it."""
+    `orientation` serves a file that does not record it. It must agree with a PET that does, unless
+    it is there for one of the images `beside` the PET, such as its T1.
+    """
     with readable():
         recording = _open(source, Wanted("PET", tracer, window), orientation)
-        times, count = recording.times, recording.shape[3]
         if not recording.attenuation_corrected:
             raise ScanError("the PET is not corrected for attenuation; give the corrected image")
-        if times is None or not (times.durations > 0).all():
-            scans = _scans(recording, np.arange(count), np.ones(count))
-            return Frames(scans, (1 / count,) * count, None, recording.frame_of_reference)
-        used = late_frames(times, tracer, window)
-        start, end = (minutes[used] for minutes in times.minutes)
-        return Frames(
-            _scans(recording, used, decay_factors(times, tracer)),
-            tuple((end - start) / (end - start).sum()),
-            (float(start.min()), float(end.max())) if times.since_injection else None,
-            recording.frame_of_reference,
-        )
+        if objection := recording.label.objection(tracer):
+            raise ScanError(objection)
+        others = [image for image in beside if image is not None]
+        if orientation and not recording.stated and not any(_takes(i, orientation) for i in others):
+            # DICOM stores no order of its slices, and only its sides are compared.
+            is_dicom = isinstance(source, Path) and locate(source).kind == "dicom"
+            check_against_header(orientation, recording.affine, sides_only=is_dicom)
+        return late_uptake(recording, tracer, window)
 
 
 def read_scan(
@@ -61,7 +62,10 @@ def read_scan(
         recording = _open(source, Wanted(modality, frame_of_reference=taken_with), orientation)
         if recording.shape[3] != 1:
             raise ScanError(f"the image has {recording.shape[3]} volumes; give a single one")
-        return _scans(recording, np.arange(1), np.ones(1))[0]
+        check_size(recording, 1)
+        scan = load_scan(recording, whole(recording), {0: np.ones(1)})
+        check_not_empty(scan)
+        return scan
 
 
 def pet_series(stored: Stored, tracer: str = "") -> Series:
@@ -69,29 +73,21 @@ def pet_series(stored: Stored, tracer: str = "") -> Series:
     return _series(stored, Wanted("PET", tracer))
 
 
-@contextmanager
-def readable() -> Iterator[None]:
-    """For code that parses files. Only one thread at a time gets in."""
-    with reasons(), discreet():
-        yield
-
-
-@contextmanager
-def reasons() -> Iterator[None]:
-    """Turn a reader's error into a reason. Its own text is left out: a path may name a patient."""
-    try:
-        yield
-    except PermissionError:
-        raise ScanError("there is no permission to read it") from None
-    except _UNREADABLE:
-        raise ScanError("the file is damaged or cut short; copy or download it again") from None
-
-
 def _series(stored: Stored, wanted: Wanted) -> Series:
     found = read_series(stored.files)
     if not stored.path.is_dir():
-        found = [s for s in found if any(Path(p.file.filename) == stored.path for p in s.planes)]
+        found = [series for series in found if stored.path in series.paths]
     return choose(found, wanted)
+
+
+def _takes(source: Source, orientation: str) -> bool:
+    """Whether the image needs the stated letters. One that is unusable will say so itself."""
+    try:
+        if isinstance(source, Path) and locate(source).kind == "dicom":
+            return False
+        return bool(_open(source, Wanted(None), orientation).stated)
+    except ScanError:
+        return True
 
 
 def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
@@ -100,9 +96,10 @@ def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
         recording = open_nifti(source, orientation)
     elif (stored := locate(source)).kind == "dicom":
         recording = stack(_series(stored, wanted))
+    elif stored.frames:
+        recording = join_frames([_open_file(frame, orientation) for frame in stored.frames])
     else:
-        reader = open_ecat if stored.kind == "ecat" else open_nifti
-        recording = with_sidecar(reader(stored.path, orientation), read_sidecar(stored.path))
+        recording = _open_file(stored, orientation)
     if wanted.modality and recording.modality not in (None, wanted.modality):
         raise ScanError(f"its name or header says {recording.modality}, not {wanted.modality}")
     *shape, count = recording.shape
@@ -115,37 +112,6 @@ def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
     return recording
 
 
-def _scans(recording: Recording, used: np.ndarray, factors: np.ndarray) -> tuple[Scan, ...]:
-    """Some frames, with their axes in RAS order, so that storage order changes no result."""
-    shape = recording.shape[:3]
-    check_voxels(shape, len(used))
-    extent = np.linalg.norm(recording.affine[:3, :3], axis=0) * shape
-    if extent.min() < 60 or extent.max() > 2500:
-        raise ScanError(
-            f"the field of view is {' x '.join(f'{mm:.3g}' for mm in extent)} mm, which cannot be "
-            "a head; check the voxel size in the header"
-        )
-    order = nib.orientations.io_orientation(recording.affine)
-    affine = recording.affine @ nib.orientations.inv_ornt_aff(order, shape)
-    scans = {}
-    for frame in sorted(used.tolist()):
-        stored = recording.load(frame)
-        if (factors[frame] != 1).any():
-            stored = stored * factors[frame].astype(np.float32)
-        voxels = _contiguous(nib.orientations.apply_orientation(stored, order))
-        if not np.isfinite(ends := [voxels.min(), voxels.max()]).all():
-            voxels[np.isinf(voxels)] = np.nan
-            ends = [np.nanmin(voxels), np.nanmax(voxels)]
-        if not ends[0] < ends[1] > 0:
-            which = f"frame {frame + 1}" if len(used) > 1 else "the image"
-            raise ScanError(f"{which} is empty: its voxels show nothing")
-        scans[frame] = Scan(voxels, affine, recording.stated)
-    return tuple(scans[frame] for frame in used)
-
-
-def _contiguous(turned: np.ndarray) -> np.ndarray:
-    """A copy, made a plane at a time so that the work stays in the processor's cache."""
-    voxels = np.empty(turned.shape, np.float32)
-    for row in range(turned.shape[1]):
-        voxels[:, row] = turned[:, row].copy(order="K")
-    return voxels
+def _open_file(stored: Stored, orientation: str) -> Recording:
+    reader = open_ecat if stored.kind == "ecat" else open_nifti
+    return with_sidecar(reader(stored.path, orientation), stored.path)

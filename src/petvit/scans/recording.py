@@ -1,10 +1,12 @@
 """What every format's reader gives: an image's header, with its voxels still unread."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+
+from petvit.scans.labels import TracerLabel
 
 Modality = Literal["PET", "MRI", "CT"]
 
@@ -29,9 +31,16 @@ class Times:
 class Recording:
     shape: tuple[int, ...]  # x, y, z, frames
     affine: np.ndarray
-    load: Callable[[int], np.ndarray]  # one frame, scaled to the file's units
+    load: Callable[[int, slice], np.ndarray]  # some slices of one frame, in the file's units
     stated: str = ""  # see `Scan`
     times: Times | None = None
     modality: str | None = None
     attenuation_corrected: bool = True  # unless the file says otherwise
     frame_of_reference: str = ""
+    label: TracerLabel = field(default_factory=TracerLabel)
+    presumed_frames: bool = False  # files that only their names mark as frames of one scan
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """The voxel's edges in millimetres."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)

@@ -38,3 +38,11 @@ class Frames:
     weights: tuple[float, ...] = (1.0,)  # shares of the time
     minutes: tuple[float, float] | None = None  # start and end after injection, if that is known
     frame_of_reference: str = ""  # DICOM's, by which its CT is found
+    count: int | None = None  # of the file's frames, since a scan here may be the mean of several
+
+
+def runs_of(weights: np.ndarray, most: int) -> list[np.ndarray]:
+    """Divide the places of some frames into at most so many runs, of about equal weight."""
+    middles = (np.cumsum(weights) - weights / 2) / weights.sum()
+    runs = (middles * most).astype(int)
+    return np.split(np.arange(len(weights)), np.flatnonzero(np.diff(runs)) + 1)

@@ -7,14 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from petvit.errors import ScanError
 from petvit.scans.formats import stem
-from petvit.scans.recording import Recording, Times
+from petvit.scans.labels import TracerLabel
+from petvit.scans.recording import Recording
+from petvit.scans.sidecar_times import sidecar_times
 from petvit.storage.files import is_settled, stamp
 
-_FIELDS = (
+FIELDS = (
     "TracerName",
     "FrameTimesStart",
     "FrameDuration",
@@ -34,7 +34,7 @@ _MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
 
 
-def read_sidecar(path: Path, names: tuple[str, ...] = _FIELDS) -> dict[str, Any]:
+def read_sidecar(path: Path, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
     """The fields that petvit uses. A nearer sidecar overrides a farther one, and any the name."""
     entities, suffix = name_parts(path.name)
     fields: dict[str, Any] = {}
@@ -53,12 +53,16 @@ def read_sidecar(path: Path, names: tuple[str, ...] = _FIELDS) -> dict[str, Any]
     return {name: fields[name] for name in names if fields.get(name) not in (None, "n/a", "")}
 
 
-def with_sidecar(recording: Recording, fields: dict[str, Any]) -> Recording:
-    """The recording, with what the sidecar says in place of what the header does."""
+def with_sidecar(recording: Recording, path: Path) -> Recording:
+    """The recording, with what the image's sidecar says in place of what its header does."""
+    fields = read_sidecar(path, (*FIELDS, *FURTHER_FIELDS))
+    names = [str(fields.get(name, "")) for name in ("TracerName", "Radiopharmaceutical")]
+    label = TracerLabel.read(names, str(fields.get("TracerRadionuclide", "")))
     known = "AttenuationCorrection" in fields
     return replace(
         recording,
-        times=_times(fields, recording.shape[3]) or recording.times,
+        times=sidecar_times(fields, recording.shape[3]) or recording.times,
+        label=label if label.tracer or recording.label == TracerLabel() else recording.label,
         modality=_MODALITIES.get(str(fields.get("Modality")), recording.modality),
         attenuation_corrected=not is_uncorrected(fields)
         if known
@@ -69,30 +73,6 @@ def with_sidecar(recording: Recording, fields: dict[str, Any]) -> Recording:
 def is_uncorrected(fields: dict[str, Any]) -> bool:
     correction = str(fields.get("AttenuationCorrection", "")).casefold()
     return bool(re.match(r"(no|none|nac|false|uncorrected|not (applied|corrected))\b", correction))
-
-
-def _times(fields: dict[str, Any], frames: int) -> Times | None:
-    if not {"FrameTimesStart", "FrameDuration"} <= fields.keys():
-        return None
-    try:
-        starts, durations = (
-            np.array(fields[name], float).reshape(-1, 1)
-            for name in ("FrameTimesStart", "FrameDuration")
-        )
-        starts -= float(fields.get("InjectionStart", 0))
-    except (ValueError, TypeError):
-        raise ScanError("the frame and injection times in its sidecar are not numbers") from None
-    if frames == 1 and len(starts) == len(durations) > 1:  # averaged, beside the frames' sidecar
-        return None
-    if len(starts) != frames or len(durations) not in (1, frames):
-        raise ScanError(
-            f"its sidecar has {len(starts)} frame starts and {len(durations)} durations, "
-            f"but the image has {frames} frames"
-        )
-    corrected = str(fields.get("ImageDecayCorrected")).casefold() != "false"
-    return Times(
-        starts, np.broadcast_to(durations, starts.shape), "InjectionStart" in fields, corrected
-    )
 
 
 def _inherited(path: Path) -> list[Path]:

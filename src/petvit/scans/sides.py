@@ -32,6 +32,20 @@ def stated_affine(letters: str, shape: Sequence[int], spacing: Sequence[float]) 
     return nib.affines.from_matvec(matrix, -matrix @ (np.array(shape[:3]) - 1) / 2)
 
 
+def check_against_header(letters: str, affine: np.ndarray, sides_only: bool = False) -> None:
+    """Refuse letters that contradict the affine that a file records."""
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    agreement = (directions * _directions(letters)).sum(axis=0)
+    if sides_only:
+        agreement = agreement[[letter in "LR" for letter in letters]]
+    recorded = "".join(nib.aff2axcodes(affine))
+    if recorded != letters and agreement.min() < 0.5:
+        raise ScanError(
+            f"the stated sides ({letters}) contradict the header ({recorded}); state no "
+            "orientation for this scan or, if its header is wrong, correct the header"
+        )
+
+
 def check_stated(letters: str, fitted: np.ndarray) -> None:
     """Refuse letters that the anatomy contradicts, given the affine from MNI space to the scan.
 

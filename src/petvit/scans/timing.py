@@ -11,6 +11,28 @@ Window = tuple[float, ...]
 
 _SLACK = 5  # minutes by which a scan may outlast the window and still be used whole
 _ENOUGH = 10  # minutes
+_SHORTEST_LATE_SCAN, _LONGEST_LATE_SCAN = 3, 40  # minutes
+
+MOMENTS_S = 120
+"""An injection this close to the scan's start may be only the start again, by another clock."""
+
+
+def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
+    """Whether a scan that is said to begin at the injection may be a late one.
+
+    Consoles and converters save the scan's start where the injection time is unknown. A long scan
+    is believed, and so is one for which a window of early minutes is asked.
+    """
+    earliest = PROTOCOLS[tracer].earliest
+    if not times.since_injection or times.starts.min() > MOMENTS_S:
+        return False
+    if window and window[0] < earliest:
+        return False
+    start, end = times.minutes
+    length = end.max() - start.min()
+    if len(start) > 1 and length < _SHORTEST_LATE_SCAN:
+        return False
+    return bool(length <= _LONGEST_LATE_SCAN or ((start + end) / 2 < earliest).all())
 
 
 def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
@@ -29,9 +51,11 @@ def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
 
     late = middle >= PROTOCOLS[tracer].earliest * times.since_injection
     if not late.any():
+        is_brief = end.max() - start.min() < _SHORTEST_LATE_SCAN
         raise ScanError(
             f"it is early-phase PET: {span}, and {tracer} is read at {low:g} to {high:g}; give the "
             "late scan or, if the recorded times are wrong, set preprocess.window_minutes"
+            + (" (times in a sidecar must be in seconds, not minutes)" if is_brief else "")
         )
     length = high - low
     if late.all() and end.max() - start.min() <= length + _SLACK:

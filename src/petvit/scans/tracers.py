@@ -11,7 +11,11 @@ from petvit.errors import PetvitError
 class Protocol:
     window: tuple[float, float]  # the usual minutes after injection
     earliest: float  # before this minute, a frame still shows blood flow
-    half_life_s: float = 6586.2  # fluorine-18
+    nuclide: str = "F-18"
+
+    @property
+    def half_life_s(self) -> float:
+        return {"F-18": 6586.2, "C-11": 1221.8}[self.nuclide]
 
 
 PROTOCOLS = {
@@ -19,41 +23,80 @@ PROTOCOLS = {
     "fbb": Protocol((90, 110), earliest=45),
     "fbp": Protocol((50, 70), earliest=30),
     "flutemetamol": Protocol((90, 110), earliest=60),
-    "pib": Protocol((50, 70), earliest=40, half_life_s=1221.8),
+    "pib": Protocol((50, 70), earliest=40, nuclide="C-11"),
 }
+UNKNOWN_TRACER = "another tracer"
+"""Stands for a name that petvit does not know, and must not repeat: it is a header's free text."""
+
 _SPELLINGS = {
-    "fdg": ("fludeoxyglucose", "fluorodeoxyglucose"),
+    "fdg": (
+        *("fludeoxyglucose", "fluorodeoxyglucose", "fluorodesoxyglucose", "deoxyglucose"),
+        *("fluorodglucose", "efdege", "glucotrace", "gluscan", "metatrace", "steripet"),
+    ),
     "fbb": ("florbetaben", "neuraceq", "av1", "bay949172"),
     "fbp": ("florbetapir", "amyvid", "av45"),
-    "flutemetamol": ("fmm", "flute", "flut", "vizamyl", "ge067"),
-    "pib": ("pittsburghcompoundb", "pittsburghb"),
-    "tau": ("flortaucipir", "tauvid", "av1451", "t807", "mk6240", "pi2620"),  # known, not modelled
+    "flutemetamol": ("fmm", "flute", "flut", "vizamyl", "ge067", "ah110690"),
+    "pib": ("pittsburghcompoundb", "pittsburghb", "6ohbta1"),
+    # The rest are known, but not modelled.
+    "tau": (
+        *("flortaucipir", "tauvid", "av1451", "t807", "mk6240", "florquinitau", "pi2620"),
+        *("ro948", "gtp1", "pbb3", "apn1607", "florzolotau"),
+    ),
+    "thk5351": (),
+    "nav4694": ("azd4694", "flutafuranol"),
+    "av133": ("florbenazine",),
+    "fdopa": ("fluorodopa",),
+    "fet": ("fluoroethyltyrosine",),
+    "psma": ("psma11", "psma1007", "dcfpyl"),
+    "ucbj": (),
 }
-_TRACER_OF = {name: tracer for tracer, names in _SPELLINGS.items() for name in (tracer, *names)}
+TRACER_OF = {name: tracer for tracer, names in _SPELLINGS.items() for name in (tracer, *names)}
+_NUCLIDE = re.compile(r"^(18f|f18|11c|c11)|(18f|f18|11c|c11)$")
+_LONGEST_NAME = 4  # in words
 
 
 def tracer_named(text: str) -> str:
     """The short name for any usual spelling, such as `[18F]AV-45` or `Florbetaben F18`."""
-    tracer = _tracer_of("".join(_words(text)))
+    tracer = _tracer_of("".join(words_of(text)))
     if tracer not in PROTOCOLS:
-        raise PetvitError(f"unknown tracer {text!r}; use one of {', '.join(PROTOCOLS)}")
+        problem = f"unknown tracer {text!r}"
+        if text == UNKNOWN_TRACER:
+            problem = "its header or sidecar names a tracer that petvit does not know"
+        raise PetvitError(f"{problem}; use one of {', '.join(PROTOCOLS)}")
     return tracer
 
 
 def tracer_in(text: str) -> str:
-    """The tracer that free text such as `FDG -- fluorodeoxyglucose` mentions; may be empty."""
-    words = _words(text)
-    runs = ("".join(words[at : at + n]) for n in (3, 2, 1) for at in range(len(words)))
-    return next(filter(None, map(_tracer_of, runs)), "")
+    """The tracer that text such as `FDG -- fluorodeoxyglucose` names; empty if none or several."""
+    tracers = tracers_in(text)
+    return tracers.pop() if len(tracers) == 1 else ""
+
+
+def tracers_in(text: str) -> set[str]:
+    """Every tracer whose whole name is in the text. No name runs across the parts of a path."""
+    found = set()
+    for part in re.split(r"[/\\]", text):
+        words = words_of(part)
+        while words:
+            names = ("".join(words[:count]) for count in range(_LONGEST_NAME, 0, -1))
+            name = next(filter(_tracer_of, names), "")
+            # AV-1 is also how AV-1451 and AV-133 begin, however their digits are grouped.
+            following = "".join(words)[len(name) :]
+            if name and not (name.endswith("av1") and re.match(r"451|45\b|33", following)):
+                found.add(_tracer_of(name))
+            words = words[1:]
+    return found
 
 
 def is_amyloid(tracer: str) -> bool:
     return tracer != "fdg"
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKC", text).casefold())
+def words_of(text: str) -> list[str]:
+    """The runs of letters and digits, in lower case and without accents."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.findall(r"[a-z0-9]+", plain.casefold())
 
 
 def _tracer_of(letters: str) -> str:
-    return _TRACER_OF.get(re.sub(r"^(18f|f18|11c|c11)|(18f|f18|11c|c11)$", "", letters), "")
+    return TRACER_OF.get(_NUCLIDE.sub("", letters), "")

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from petvit.errors import ScanError
+from petvit.scans.dicom.joining import join_frames
 from petvit.scans.dicom.series import Series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.recording import Modality
-from petvit.scans.timing import Window, late_frames
+from petvit.scans.timing import MOMENTS_S, Window, injection_in_doubt, late_frames
 from petvit.scans.tracers import PROTOCOLS
 
-_EARLY = re.compile(r"early|perfusion", re.IGNORECASE)
 _T1 = re.compile(r"t1|mp[\W_]?rage|spgr|bravo|tfe", re.IGNORECASE)
-_NAME_ONE = "give a file of the one that is meant in place of the folder"
+_NAME_ONE = (
+    "give a file of the one that is meant in place of the folder or, if it has a series for each "
+    "frame, a folder with only those"
+)
 
 
 @dataclass(frozen=True)
@@ -25,71 +28,81 @@ class Wanted:
 
 
 def choose(found: list[Series], wanted: Wanted) -> Series:
-    if len({(s.header.get("PatientID"), str(s.header.get("PatientName"))) for s in found}) > 1:
+    if len({series.header.patient for series in found}) > 1:
         raise ScanError("the folder holds DICOM of more than one patient; give one patient's")
-    candidates = [series for series in found if series.modality == wanted.modality]
+    candidates = [series for series in found if series.header.modality == wanted.modality]
     if not candidates:
-        others = " and ".join(sorted({series.modality for series in found} - {""})) or "no volume"
+        others = " and ".join(sorted({s.header.modality for s in found} - {""})) or "no volume"
         raise ScanError(f"the DICOM files hold {others}, and no {wanted.modality or 'mask'}")
     if wanted.modality == "PET":
-        candidates = _late_and_corrected(candidates, wanted)
+        candidates = _late_and_corrected(join_frames(candidates), wanted)
     elif wanted.modality == "MRI":
-        candidates = _best(candidates, lambda s: bool(_T1.search(s.description)))
+        candidates = _best(candidates, lambda s: bool(_T1.search(s.header.description)))
     else:
-        candidates = _best(candidates, lambda s: s.frame_of_reference == wanted.frame_of_reference)
-    if len({series.header.get("StudyDate") for series in candidates}) > 1:
+        frame = wanted.frame_of_reference
+        candidates = _best(candidates, lambda s: s.header.frame_of_reference == frame)
+    if len({series.header.day for series in candidates}) > 1:
         raise ScanError(f"the folder holds {wanted.modality} from several days; give one visit's")
-    candidates = _best(candidates, lambda s: "ORIGINAL" in (s.header.get("ImageType") or ()))
+    candidates = _best(candidates, lambda series: series.header.is_original)
     if wanted.modality == "CT":  # any reconstruction shows the skull; take the thinnest
-        return max(candidates, key=lambda series: (len(series.planes), -series.number))
+        return max(candidates, key=lambda series: (len(series.planes), -series.header.number))
     if len(candidates) > 1:
-        numbers = ", ".join(map(str, sorted(series.number for series in candidates)))
+        numbers = ", ".join(map(str, sorted(series.header.number for series in candidates)))
         raise ScanError(f"{wanted.modality} series {numbers} are equally suitable; {_NAME_ONE}")
     return candidates[0]
 
 
-def is_described_as_early(series: Series) -> bool:
-    return bool(_EARLY.search(series.description))
-
-
 def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series]:
-    objections = {series: _objection(series, wanted) for series in candidates}
+    # An injection time is real if some series starts well after it.
+    confirmed = {s.header.injection_clock for s in candidates if (s.delay or 0) > 10 * MOMENTS_S}
+    objections = {
+        series: _objection(series, wanted, series.header.injection_clock in confirmed)
+        for series in candidates
+    }
     usable = [series for series, objection in objections.items() if not objection]
     if not usable:
-        ordered = sorted(objections.items(), key=lambda item: item[0].number)
-        raise ScanError("; ".join(f"DICOM series {s.number}: {text}" for s, text in ordered[:4]))
-    usable = _best(usable, lambda series: series.tracer == wanted.tracer)
-    if len({series.header.get("StudyDate") for series in usable}) > 1:
+        ordered = sorted((series.header.number, text) for series, text in objections.items())
+        raise ScanError("; ".join(f"DICOM series {n}: {text}" for n, text in ordered[:4]))
+    usable = _best(usable, lambda series: series.header.label.tracer == wanted.tracer)
+    if len({series.header.day for series in usable}) > 1:
         return usable
     low, high = wanted.window or PROTOCOLS[wanted.tracer or "fdg"].window
+    delays = [series.delay for series in usable]
+    each_has_its_own = len({series.header.injection_clock for series in usable}) > 1
+    unknown = None in delays or (each_has_its_own and all((d or 0) <= MOMENTS_S for d in delays))
 
     def lateness(series: Series) -> int:
         """In minutes: nearness to the window or, without an injection time, the start."""
-        if series.start is None or any(other.injection is None for other in usable):
+        if series.start is None or unknown:
             return round((series.start or 0) / 60)
-        first = (series.start - (series.injection or 0)) / 60
-        last = first + max((p.start or 0) + p.duration - series.start for p in series.planes) / 60
+        first = (series.delay or 0) / 60
+        last = first + (series.end - series.start) / 60
         return round(min(last, high) - max(first, low))
 
     return _best(usable, lateness)
 
 
-def _objection(series: Series, wanted: Wanted) -> str:
-    if not series.attenuation_corrected:
+def _objection(series: Series, wanted: Wanted, injection_is_real: bool) -> str:
+    header = series.header
+    if not header.attenuation_corrected:
         return "it is not corrected for attenuation"
-    # Consoles often save FDG for any fluorine tracer, so the image's contrast has to settle that.
-    if wanted.tracer and series.tracer not in ("", "fdg", wanted.tracer):
-        return f"its tracer is {series.tracer}, not {wanted.tracer}"
-    if series.injection is None:
-        early = is_described_as_early(series) and not wanted.window
-        return "it is described as early-phase PET" if early else ""
+    if objection := header.label.objection(wanted.tracer):
+        return objection
+    described = ""
+    if header.is_described_as_early and not wanted.window:
+        described = "it is described as early-phase PET"
+    if series.delay is None:
+        return described
     try:
         times = stack(series).times
     except ScanError:
         return ""  # if it is the one meant, its damage is reported, and no other stands in for it
+    if not times or not wanted.tracer:
+        return ""
+    if not injection_is_real and injection_in_doubt(times, wanted.tracer, wanted.window):
+        return described  # its voxels will tell
     try:
-        if times and wanted.tracer:
-            late_frames(times, wanted.tracer, wanted.window)
+        late_frames(times, wanted.tracer, wanted.window)
     except ScanError as error:
         return str(error)
     return ""

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-import pydicom
-from pydicom.valuerep import DA
-
-from petvit.scans.dicom.choice import is_described_as_early
-from petvit.scans.dicom.series import Series, discreet, planes_of
+from petvit.errors import ScanError
+from petvit.scans.damage import readable
+from petvit.scans.dicom.series import Series, header_of, planes_of
 from petvit.scans.formats import is_dicom_file
 from petvit.scans.limits import check_deflated
 from petvit.scans.tracers import PROTOCOLS
@@ -39,27 +37,23 @@ def glance(files: Sequence[str | Path]) -> list[Glance]:
 
 
 def _read(path: Path) -> Glance | None:
-    with suppress(Exception), discreet():  # whatever it is, it is no image
+    with suppress(ScanError), readable():  # whatever it is, it is no image
         if not path.is_file() or not is_dicom_file(path):
             return None
         check_deflated([path])
-        file = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-        series, day = Series([next(planes_of(file))]), None
-        with suppress(ValueError):
-            day = DA(file.get("StudyDate"))
-        early = is_described_as_early(series)
-        if series.injection is not None and series.start is not None:
-            early = (
-                series.start - series.injection
-                < 60 * PROTOCOLS.get(series.tracer, PROTOCOLS["fdg"]).earliest
+        for attributes, plane in planes_of(path):
+            header = header_of(attributes)
+            tracer, delay = header.label.tracer, Series(header, [plane]).delay
+            early = header.is_described_as_early
+            if delay is not None:
+                early = delay < 60 * PROTOCOLS.get(tracer, PROTOCOLS["fdg"]).earliest
+            return Glance(
+                file=path,
+                uid=header.uid,
+                patient=header.patient[0],
+                day=header.day,
+                modality=header.modality,
+                tracer=tracer,
+                looks_usable=header.attenuation_corrected and not early,
             )
-        return Glance(
-            path,
-            str(file.get("SeriesInstanceUID")),
-            str(file.get("PatientID", "")),
-            day and date(day.year, day.month, day.day),
-            series.modality,
-            series.tracer,
-            series.attenuation_corrected and not early,
-        )
     return None

@@ -1,94 +1,81 @@
-"""Sort DICOM files into series of image planes, without reading their pixels."""
+"""Sort DICOM files into series of image planes, keeping only what is needed of each header."""
 
-import logging
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date
 from functools import cached_property
 from pathlib import Path
-from threading import RLock
-from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom import Dataset
-from pydicom.valuerep import DA, DT, TM
 
+from petvit.errors import ScanError
+from petvit.scans.damage import parsing
+from petvit.scans.dicom.attributes import Attributes, frames_of
+from petvit.scans.dicom.pixels import PixelSource, pixel_source
+from petvit.scans.labels import TracerLabel
 from petvit.scans.limits import check_deflated
-from petvit.scans.tracers import tracer_in
 
 _MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _UNCORRECTED = re.compile(r"(?<![a-z])(nac|no[nt]?[\W_]?(ac|attn)|uncorr\w*)(?![a-z])", re.I)
+_EARLY = re.compile(r"early|perfusion", re.IGNORECASE)
+_RECONSTRUCTION = ("ReconstructionMethod", "ConvolutionKernel", "Units", "CorrectedImage")
 _DAY = 86_400
-_SILENCE = RLock()  # it holds for all threads, so one must not end another's
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Plane:
     """One slice at one time: a classic file, or a frame of an enhanced one. Positions are LPS."""
 
-    file: Dataset
-    index: int
+    source: PixelSource
+    index: int  # in its file
     corner: np.ndarray
     steps: np.ndarray  # (2, 3), to the next column and to the next row
-    slope: float
-    intercept: float
+    rescale: tuple[float, float]  # slope and intercept
+    mapping: tuple[float, float] | None  # the same, by its real-world value mapping
     start: float | None  # seconds, on the scanner's clock
     duration: float
-    numbers: tuple[float, ...]  # its reference time, and counters that rise with time
+    reference: float  # DICOM's FrameReferenceTime
+    counters: tuple[float, ...]  # that rise with time
 
     @property
     def rank(self) -> tuple[float, ...]:
         """Orders the planes of one position in time."""
-        return self.start or 0, *self.numbers
+        return self.start or 0, self.reference, *self.counters
+
+
+@dataclass(frozen=True)
+class Header:
+    """What the planes of a series share. `patient`, `day` and `description` must not be shown."""
+
+    uid: str
+    number: int
+    patient: tuple[str, str]  # identifier and name
+    day: date | None
+    description: str
+    modality: str
+    frame_of_reference: str
+    is_original: bool
+    reconstruction: tuple[str, ...]
+    attenuation_corrected: bool
+    decay_corrected: bool
+    label: TracerLabel
+    injection_clock: float | None
+
+    @property
+    def is_described_as_early(self) -> bool:
+        return bool(_EARLY.search(self.description))
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    header: Header
     planes: list[Plane]
-
-    @property
-    def header(self) -> Dataset:
-        return self.planes[0].file
-
-    @property
-    def number(self) -> int:
-        return int(self.header.get("SeriesNumber") or 0)
-
-    @property
-    def modality(self) -> str:
-        return _MODALITIES.get(self.header.get("Modality"), "")
-
-    @property
-    def frame_of_reference(self) -> str:
-        return str(self.header.get("FrameOfReferenceUID", ""))
-
-    @property
-    def description(self) -> str:
-        """For telling series apart. It must not be shown."""
-        return str(self.header.get("SeriesDescription", ""))
-
-    @property
-    def attenuation_corrected(self) -> bool:
-        if corrections := self.header.get("CorrectedImage"):
-            return "ATTN" in corrections
-        stated = self.header.get("AttenuationCorrected")
-        return stated == "YES" if stated else not _UNCORRECTED.search(self.description)
-
-    @property
-    def decay_corrected(self) -> bool:
-        stated = self.header.get("DecayCorrection") or self.header.get("DecayCorrected")
-        return stated not in ("NONE", "NO") or "DECY" in (self.header.get("CorrectedImage") or ())
-
-    @property
-    def tracer(self) -> str:
-        codes = self._dose.get("RadiopharmaceuticalCodeSequence") or []
-        names = [self._dose.get("Radiopharmaceutical"), *(c.get("CodeMeaning") for c in codes)]
-        return tracer_in(" ".join(map(str, names)))
+    paths: frozenset[Path] = frozenset()  # with those of any copies
 
     @cached_property
     def start(self) -> float | None:
@@ -96,56 +83,57 @@ class Series:
         return min(starts) if len(starts) == len(self.planes) else None
 
     @property
-    def injection(self) -> float | None:
-        """On the scanner's clock. Only times of day are compared: anonymisers shift dates."""
-        time = _clock(None, self._dose.get("RadiopharmaceuticalStartTime"))
-        if time is None:
-            time = _moment(self._dose.get("RadiopharmaceuticalStartDateTime"))
+    def end(self) -> float:
+        return max((plane.start or 0) + plane.duration for plane in self.planes)
+
+    @property
+    def delay(self) -> float | None:
+        """Seconds from the injection to the start, by times of day: anonymisers shift dates."""
+        time = self.header.injection_clock
         if time is None or time % _DAY == 0 or self.start is None:
             return None
         delay = (self.start - time + 900) % _DAY - 900  # a scan may start before the injection
-        return self.start - delay if delay < 6 * 3600 else None
-
-    @property
-    def _dose(self) -> Dataset:
-        return (self.header.get("RadiopharmaceuticalInformationSequence") or [Dataset()])[0]
-
-
-@contextmanager
-def discreet() -> Iterator[None]:
-    """Silence pydicom, whose complaints quote the values that they are about."""
-    logger = logging.getLogger("pydicom")
-    with _SILENCE, warnings.catch_warnings(action="ignore"):
-        disabled, logger.disabled = logger.disabled, True
-        try:
-            yield
-        finally:
-            logger.disabled = disabled
+        return delay if delay < 6 * 3600 else None
 
 
 def read_series(files: Sequence[Path]) -> list[Series]:
     """The series that are volumes. Reports, screen captures, scouts and copies are passed over."""
     check_deflated(files)
+    headers: dict[tuple[object, ...], Header] = {}
     found: dict[tuple[object, ...], dict[object, Plane]] = defaultdict(dict)
+    paths: dict[tuple[object, ...], set[Path]] = defaultdict(set)
     for path in files:
-        try:
-            file = pydicom.dcmread(path, defer_size=2048, force=True)
-            kinds = {*(file.get("ImageType") or ()), *(file.get("SeriesType") or ())}
-            if kinds & {"LOCALIZER", "REPROJECTION", "MIP"} or file.SamplesPerPixel != 1:
-                continue
-            for plane in planes_of(file):
-                key = file.get("SeriesInstanceUID"), file.Rows, file.Columns
+        with suppress(ScanError):  # no image, or cut short; `stack` finds any gap that it leaves
+            for attributes, plane in planes_of(path):
+                kinds = {*attributes.words("ImageType"), *attributes.words("SeriesType")}
+                if kinds & {"LOCALIZER", "REPROJECTION", "MIP"}:
+                    break
                 slant = np.round(plane.steps.ravel(), 2) + 0.0
-                instance = file.get("SOPInstanceUID"), plane.corner.tobytes(), plane.rank
-                found[*key, *slant][instance] = plane
-        except Exception:  # not an image, or cut short; `stack` finds the gap if it leaves one
-            continue
+                key = attributes.text("SeriesInstanceUID"), *plane.source.shape, *slant
+                if key not in headers:
+                    headers[key] = header_of(attributes)
+                instance = attributes.text("SOPInstanceUID"), plane.corner.tobytes(), plane.rank
+                found[key][instance] = plane
+                paths[key].add(path)
     return [
-        Series(_past_midnight([*planes.values()])) for planes in found.values() if len(planes) > 3
+        Series(headers[key], past_midnight([*planes.values()]), frozenset(paths[key]))
+        for key, planes in found.items()
+        if len(planes) > 3
     ]
 
 
-def _past_midnight(planes: list[Plane]) -> list[Plane]:
+def planes_of(path: Path) -> Iterator[tuple[Attributes, Plane]]:
+    """The planes of a file of grey images, without their pixels."""
+    with parsing():
+        file: Dataset = pydicom.dcmread(path, defer_size=2048, force=True)
+    if Attributes((file,)).number("SamplesPerPixel") != 1:
+        return
+    source = pixel_source(path, file)
+    for index, attributes in enumerate(frames_of(file)):
+        yield attributes, _plane(source, index, attributes)
+
+
+def past_midnight(planes: list[Plane]) -> list[Plane]:
     """Where the date is absent or does not change, the clock falls back by a day at midnight."""
     latest = max(plane.start or 0 for plane in planes)
     return [
@@ -156,53 +144,66 @@ def _past_midnight(planes: list[Plane]) -> list[Plane]:
     ]
 
 
-def planes_of(file: Dataset) -> Iterator[Plane]:
-    shared = file.get("SharedFunctionalGroupsSequence") or []
-    for index, own in enumerate(file.get("PerFrameFunctionalGroupsSequence") or [Dataset()]):
-        yield _plane(file, index, [*([own] if own else []), *shared])
+def header_of(attributes: Attributes) -> Header:
+    description, corrections = (
+        attributes.text("SeriesDescription"),
+        attributes.words("CorrectedImage"),
+    )
+    if corrections:
+        attenuation_corrected = "ATTN" in corrections
+    elif stated := attributes.text("AttenuationCorrected"):
+        attenuation_corrected = stated == "YES"
+    else:
+        attenuation_corrected = not _UNCORRECTED.search(description)
+    decay = attributes.text("DecayCorrection") or attributes.text("DecayCorrected")
 
-
-def _plane(file: Dataset, index: int, groups: list[Dataset]) -> Plane:
-    def value(sequence: str, keyword: str) -> Any:
-        """An enhanced file keeps in functional groups what a classic one keeps at the top."""
-        items = (item for group in groups for item in group.get(f"{sequence}Sequence") or ())
-        return next((item for item in items if keyword in item), file).get(keyword)
-
-    cosines = np.reshape(value("PlaneOrientation", "ImageOrientationPatient"), (2, 3))
-    spacing = np.array(value("PixelMeasures", "PixelSpacing"), float)[::-1, None]
-    start = _moment(value("FrameContent", "FrameAcquisitionDateTime"))
-    if start is None:
-        start = _clock(file.get("AcquisitionDate"), file.get("AcquisitionTime"))
-    duration = value("FrameContent", "FrameAcquisitionDuration") or file.get("ActualFrameDuration")
-    slope = value("PixelValueTransformation", "RescaleSlope")
-    numbers = [file.get("FrameReferenceTime"), value("FrameContent", "TemporalPositionIndex")]
-    return Plane(
-        file,
-        index,
-        corner=np.array(value("PlanePosition", "ImagePositionPatient"), float).reshape(3),
-        steps=cosines.astype(float) * spacing,
-        slope=1.0 if slope is None else float(slope),
-        intercept=float(value("PixelValueTransformation", "RescaleIntercept") or 0),
-        start=start,
-        duration=float(duration or 0) / 1000,
-        numbers=tuple(float(n or 0) for n in (*numbers, file.get("ImageIndex"), index)),
+    dose = attributes.within("RadiopharmaceuticalInformationSequence")
+    code = dose.within("RadiopharmaceuticalCodeSequence").text("CodeMeaning")
+    nuclide = dose.within("RadionuclideCodeSequence").text("CodeMeaning")
+    injection = dose.clock("RadiopharmaceuticalStartTime")
+    if injection is None:
+        injection = dose.moment("RadiopharmaceuticalStartDateTime")
+    return Header(
+        uid=attributes.text("SeriesInstanceUID"),
+        number=int(attributes.number("SeriesNumber")),
+        patient=(attributes.text("PatientID"), attributes.text("PatientName")),
+        day=attributes.day("StudyDate"),
+        description=description,
+        modality=_MODALITIES.get(attributes.text("Modality"), ""),
+        frame_of_reference=attributes.text("FrameOfReferenceUID"),
+        is_original="ORIGINAL" in attributes.words("ImageType"),
+        reconstruction=tuple(map(attributes.text, _RECONSTRUCTION)),
+        attenuation_corrected=attenuation_corrected,
+        decay_corrected=decay not in ("NONE", "NO") or "DECY" in corrections,
+        label=TracerLabel.read([dose.text("Radiopharmaceutical"), code], nuclide),
+        injection_clock=injection,
     )
 
 
-def _clock(day: str | None, time: str | None) -> float | None:
-    """Seconds since the calendar began, or None for a time that is absent or garbled."""
-    try:
-        return _seconds(datetime.combine(DA(day) or date.min, TM(str(time).replace(":", ""))))
-    except (ValueError, TypeError):
-        return None
-
-
-def _moment(text: str | None) -> float | None:
-    try:
-        return _seconds(DT(text)) if text and len(text) > 8 else None
-    except ValueError:
-        return None
-
-
-def _seconds(moment: datetime) -> float:
-    return (moment.replace(tzinfo=None) - datetime.min).total_seconds()
+def _plane(source: PixelSource, index: int, attributes: Attributes) -> Plane:
+    cosines = attributes.numbers("ImageOrientationPatient", 6).reshape(2, 3)
+    start = attributes.moment("FrameAcquisitionDateTime")
+    if start is None:
+        start = attributes.clock("AcquisitionTime", attributes.day("AcquisitionDate"))
+    if start is None:
+        start = attributes.moment("AcquisitionDateTime")
+    number = attributes.number
+    real = attributes.within("RealWorldValueMappingSequence")
+    mapping = real.number("RealWorldValueSlope", np.nan), real.number("RealWorldValueIntercept")
+    return Plane(
+        source,
+        index,
+        corner=attributes.numbers("ImagePositionPatient", 3),
+        steps=cosines * attributes.numbers("PixelSpacing", 2)[::-1, None],
+        rescale=(number("RescaleSlope", 1), number("RescaleIntercept")),
+        mapping=mapping if real.datasets else None,
+        start=start,
+        duration=(number("FrameAcquisitionDuration") or number("ActualFrameDuration")) / 1000,
+        reference=number("FrameReferenceTime"),
+        counters=(
+            number("TemporalPositionIndex"),
+            number("ImageIndex"),
+            index,
+            number("InstanceNumber"),
+        ),
+    )

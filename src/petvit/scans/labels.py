@@ -1,0 +1,92 @@
+"""What a header says of the tracer. Its free text stays here, since it may name a patient."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from petvit.scans.tracers import PROTOCOLS, TRACER_OF, UNKNOWN_TRACER, tracers_in, words_of
+
+_NUCLIDES = {
+    "F-18": "fluorine",
+    "C-11": "carbon",
+    "N-13": "nitrogen",
+    "O-15": "oxygen",
+    "Cu-64": "copper",
+    "Ga-68": "gallium",
+    "Rb-82": "rubidium",
+    "Zr-89": "zirconium",
+    "I-124": "iodine",
+}
+_NUCLIDE_PATTERNS = {
+    nuclide: re.compile(rf"\b({mass} ?({symbol}|{element})|({symbol}|{element}) ?{mass})\b")
+    for nuclide, element in _NUCLIDES.items()
+    for symbol, mass in [nuclide.casefold().split("-")]
+}
+# Words that consoles, staff and anonymisers leave where the name should be.
+_EMPTY_WORD = re.compile(
+    r"""\w | \d+ | x+ | [0-9a-f]{12,} | (anon|deid|pseudon|identif|unspec|undef|radio|invest)\w*
+    | fluor(ine|ide)? | carbon | solution | injection | injectable | iv | saline | dose | bolus
+    | unknown | unk | other | others | none | null | nan | na | no | not | non | de | nos | misc
+    | specified | available | applicable | listed | given | set | defined | entered | name | value
+    | removed | redacted | deleted | hidden | blinded | empty | blank | dummy | default | generic
+    | custom | user | research | study | trial | test | adni | pet | brain | neuro | head
+    | tracer | isotope | agent | compound | drug | ligand | pharmaceutical | labell?ed | mbq | mci
+    | amyloid | amy | beta | abeta | unbekannt | andere | sonstige | inconnu | autre | otro""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class TracerLabel:
+    """The tracer and the radionuclide, each by petvit's own name for it, or empty if not stated."""
+
+    tracer: str = ""
+    nuclide: str = ""
+
+    @classmethod
+    def read(cls, names: Iterable[str], nuclide: str = "") -> "TracerLabel":
+        """Read the fields that name the tracer, and the one that names the radionuclide."""
+        names = [*names]
+        known = {tracer for name in names for tracer in tracers_in(name)}
+        # FDG is what a console saves by default, so any other known name beside it counts more.
+        tracer = min(known - {"fdg"} or known, default="")
+        if not tracer and any(map(_names_something, names)):
+            tracer = UNKNOWN_TRACER
+        in_names = _nuclide_in(" ".join(names))
+        return cls(tracer, _nuclide_in(nuclide) or ("" if in_names == "F-18" else in_names))
+
+    def objection(self, tracer: str) -> str:
+        """Why this cannot be a scan of the tracer; empty if it can."""
+        if not tracer or tracer == self.tracer:
+            return ""
+        advice = "give the right scan or tracer or, if the header is wrong, correct it"
+        # Consoles often save FDG for any tracer, so the image's contrast has to settle that.
+        if self.tracer not in ("", "fdg"):
+            name = "none that petvit knows" if self.tracer == UNKNOWN_TRACER else self.tracer
+            return f"the header names another tracer: its tracer is {name}, not {tracer}; {advice}"
+        needed = PROTOCOLS[tracer].nuclide
+        is_default = (self.tracer, self.nuclide) == ("fdg", "F-18")
+        if self.nuclide not in ("", needed) and not is_default:
+            return (
+                f"the header names another tracer: its radionuclide is {self.nuclide}, and "
+                f"{tracer} has {needed}; {advice}"
+            )
+        return ""
+
+
+def _nuclide_in(text: str) -> str:
+    words = " ".join(words_of(text))
+    return next((name for name, pattern in _NUCLIDE_PATTERNS.items() if pattern.search(words)), "")
+
+
+def _names_something(text: str) -> bool:
+    """Whether the text holds a name, other than a modelled tracer's with a slip of spelling."""
+    rest = " ".join(words_of(text))
+    for pattern in _NUCLIDE_PATTERNS.values():
+        rest = pattern.sub(" ", rest)
+    if re.search(r"\b(sodium|na) ?(fluoride|f)\b", rest):
+        return True
+    words = [word for word in rest.split() if not _EMPTY_WORD.fullmatch(word)]
+    modelled = [name for name, tracer in TRACER_OF.items() if tracer in PROTOCOLS and len(name) > 6]
+    return bool(words) and not get_close_matches("".join(words), modelled, cutoff=0.85)
