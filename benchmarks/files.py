@@ -1,10 +1,11 @@
 """Write scans as scanners do: classic and enhanced DICOM, and ECAT 7."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 from nibabel import ecat
-from pydicom import Dataset, FileMetaDataset
+from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 INJECTION = datetime(2020, 2, 3, 10, 15)
@@ -118,17 +119,40 @@ def write_dicom(
     return [save(f"Zzyzx.{number}.dcm", np.stack([plane[0] for plane in planes]), values)]
 
 
+def compress(path, syntax):
+    """Rewrite a DICOM file in one of GDCM's transfer syntaxes, such as `JPEGLSLossless`."""
+    import gdcm  # not at the top: loaded before zlib, it corrupts memory
+
+    reader = gdcm.ImageReader()
+    change, writer = gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
+    reader.SetFileName(str(path))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(f"{path}.packed")
+    writer.SetImage(change.GetOutput())
+    file = dcmread(path)  # GDCM would rewrite the rest of the header too
+    writer.SetFile(reader.GetFile())
+    assert writer.Write()
+    packed = dcmread(f"{path}.packed")
+    Path(f"{path}.packed").unlink()
+    file.file_meta.TransferSyntaxUID = packed.file_meta.TransferSyntaxUID
+    file["PixelData"] = packed["PixelData"]
+    file.save_as(path)
+
+
 def _text(numbers):
     return [f"{number:.6f}" for number in numbers]
 
 
-def write_ecat(path, frames, spacing, minutes, position=8, corrections=899):
+def write_ecat(path, frames, spacing, minutes, position=8, corrections=899, **fields):
     """Frames as given, in the order given. Position 3 is head first and supine, and 8 unknown."""
     header = ecat.EcatHeader(endianness=">")
     values = {"sw_version": 72, "file_type": 7, "num_frames": len(frames)}
     values |= {"patient_orientation": position, "patient_name": IDENTIFIERS["PatientName"]}
     values |= {"dose_start_time": 10**9, "scan_start_time": 10**9 + 60 * min(minutes)[0]}
-    for name, value in values.items():
+    for name, value in (values | fields).items():
         header[name] = value
     entries, body = np.zeros((32, 4), ">i4"), b""
     entries[0] = 31 - len(frames), 2, 0, len(frames)

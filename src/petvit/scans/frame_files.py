@@ -14,6 +14,7 @@ from petvit.scans.tracers import tracer_in
 _ADNI = re.compile(r"(ADNI_\d{3}_S_\d+_PT_.*?)_(?:\d{12,}_)?(\d+)_(S\d+_I\d+)")
 _FRAME_WORDS = ("frame", "frames", "frm", "fr", "f", "vol", "volume", "dyn", "dynamic")
 _NEUTRAL_WORDS = ("", "pet", "img", "image")
+_FEWEST_UNNAMED = 4  # fewer files with a bare number are more likely visits than frames
 
 
 def frame_order(names: Sequence[str]) -> list[int]:
@@ -33,7 +34,7 @@ def frame_order(names: Sequence[str]) -> list[int]:
     numbers = [int(each[varying[0]]) for each in pieces]
     before = "".join(pieces[0][: varying[0]])
     word = re.split(r"[\W_]", before.rstrip("-_. "))[-1]
-    is_counted = len(names) > 2 and sorted(numbers) in (
+    is_counted = len(names) >= _FEWEST_UNNAMED and sorted(numbers) in (
         list(range(len(names))),
         list(range(1, len(names) + 1)),
     )

@@ -13,7 +13,7 @@ from petvit.scans.tracers import PROTOCOLS
 
 _BLOCK_MM = 6
 # The changes of contrast that show early frames and another scan, as shares of the mean uptake.
-_EARLY_CHANGE, _OTHER_SCAN_CHANGE = 0.08, 0.05
+_EARLY_CHANGE, _OTHER_SCAN_CHANGE = 0.08, 0.035
 _STEADY_TOTALS = 1.2  # the largest frame over the smallest
 _NEARLY_EMPTY = 0.1  # of the largest frame
 _LATE_RISE, _LATE_WASHOUT = 0.01, 0.012  # the most that late uptake changes in a minute
@@ -52,9 +52,7 @@ def contrast_change(first: Scan, second: Scan) -> float:
     """The typical difference after alignment and scaling, as a share of the head's mean uptake."""
     blocks = np.maximum(np.rint(_BLOCK_MM / first.grid.spacing), 1).astype(int)
     spacing = first.grid.spacing * blocks
-    moving, fixed = (
-        block_means(scan.filled().voxels, blocks) for scan in (first, second)
-    )
+    moving, fixed = (block_means(scan.filled().voxels, blocks) for scan in (first, second))
     blurred = [ndimage.gaussian_filter(image, 6 / spacing) for image in (moving, fixed)]
     smooth = blurred[1]
     # Exact zeros may be padding, where an earlier realignment has moved the field of view.

@@ -49,10 +49,11 @@ class TracerLabel:
         """Read the fields that name the tracer, and the one that names the radionuclide."""
         names = [*names]
         known = {tracer for name in names for tracer in tracers_in(name)}
-        # FDG is what a console saves by default, so any other known name beside it counts more.
-        tracer = min(known - {"fdg"} or known, default="")
-        if not tracer and any(map(_names_something, names)):
-            tracer = UNKNOWN_TRACER
+        has_unknown = any(_names_something(name) for name in names if not tracers_in(name))
+        # FDG is what a console saves by default, so any other name beside it counts more.
+        tracer = min(known - {"fdg"}, default="")
+        if not tracer:
+            tracer = UNKNOWN_TRACER if has_unknown else min(known, default="")
         in_names = _nuclide_in(" ".join(names))
         return cls(tracer, _nuclide_in(nuclide) or ("" if in_names == "F-18" else in_names))
 
@@ -87,6 +88,8 @@ def _names_something(text: str) -> bool:
         rest = pattern.sub(" ", rest)
     if re.search(r"\b(sodium|na) ?(fluoride|f)\b", rest):
         return True
+    if re.search(r"fdg|glu[ck]o|av ?45|fbb", rest):  # run together with other words
+        return False
     words = [word for word in rest.split() if not _EMPTY_WORD.fullmatch(word)]
     modelled = [name for name, tracer in TRACER_OF.items() if tracer in PROTOCOLS and len(name) > 6]
     return bool(words) and not get_close_matches("".join(words), modelled, cutoff=0.85)

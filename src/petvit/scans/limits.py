@@ -2,14 +2,10 @@
 
 import io
 import math
-import zlib
-from collections.abc import Iterable
 from pathlib import Path
 
 import nibabel as nib
 from nibabel.openers import ImageOpener
-from pydicom.filereader import read_dataset, read_preamble
-from pydicom.uid import DeflatedExplicitVRLittleEndian
 from scipy.io import whosmat
 
 from petvit.errors import ScanError
@@ -66,22 +62,3 @@ def check_room(path: Path, size: int) -> None:
     """nibabel takes a frame's memory before it finds that the file cannot hold so much."""
     if size > path.stat().st_size * (_MOST_DEFLATION if path.suffix.casefold() == ".gz" else 1):
         raise ScanError(f"the file is {DAMAGED}")
-
-
-def check_deflated(files: Iterable[Path]) -> None:
-    """Count what they inflate to, a piece at a time."""
-    total = 0
-    for path in files:
-        with path.open("rb") as file:
-            if DeflatedExplicitVRLittleEndian.encode() not in file.read(4096):
-                continue
-            file.seek(0)
-            with parsing():
-                read_preamble(file, force=True)
-                read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-            stream = zlib.decompressobj(-zlib.MAX_WBITS)
-            while not stream.eof and (piece := file.read(2**14)):
-                with parsing():
-                    total += len(stream.decompress(piece))
-                if total > MAX_INFLATED_MB * _MB:
-                    raise ScanError(f"its files inflate past the limit of {MAX_INFLATED_MB:,} MB")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 from nibabel.spatialimages import SpatialImage
 
@@ -107,9 +108,15 @@ def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
         raise ScanError(f"the image is {'x'.join(map(str, shape))}, too few slices for a brain")
     if count > MAX_FRAMES:
         raise ScanError(f"the image has {count:,} frames, past the limit of {MAX_FRAMES:,}")
-    if not np.isfinite(recording.affine).all() or abs(np.linalg.det(recording.affine)) < 1e-12:
+    if not _is_valid(recording.affine):
         raise ScanError("the header's orientation matrix is not valid")
     return recording
+
+
+def _is_valid(affine: np.ndarray) -> bool:
+    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
+        return False
+    return None not in nib.aff2axcodes(affine)
 
 
 def _open_file(stored: Stored, orientation: str) -> Recording:

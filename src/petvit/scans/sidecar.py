@@ -56,8 +56,10 @@ def read_sidecar(path: Path, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
 def with_sidecar(recording: Recording, path: Path) -> Recording:
     """The recording, with what the image's sidecar says in place of what its header does."""
     fields = read_sidecar(path, (*FIELDS, *FURTHER_FIELDS))
-    names = [str(fields.get(name, "")) for name in ("TracerName", "Radiopharmaceutical")]
-    label = TracerLabel.read(names, str(fields.get("TracerRadionuclide", "")))
+    nuclide = str(fields.get("TracerRadionuclide", ""))
+    label = TracerLabel.read([str(fields.get("TracerName", ""))], nuclide)
+    if not label.tracer and "Radiopharmaceutical" in fields:  # as dcm2niix copies it from DICOM
+        label = TracerLabel.read([str(fields["Radiopharmaceutical"])], nuclide)
     known = "AttenuationCorrection" in fields
     return replace(
         recording,

@@ -20,8 +20,8 @@ MOMENTS_S = 120
 def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
     """Whether a scan that is said to begin at the injection may be a late one.
 
-    Consoles and converters save the scan's start where the injection time is unknown. A long scan
-    is believed, and so is one for which a window of early minutes is asked.
+    Consoles and converters save the scan's start where the injection time is unknown. A scan that
+    is long enough to have late frames is believed, and so is one whose early minutes are asked for.
     """
     earliest = PROTOCOLS[tracer].earliest
     if not times.since_injection or times.starts.min() > MOMENTS_S:
@@ -32,7 +32,8 @@ def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
     length = end.max() - start.min()
     if len(start) > 1 and length < _SHORTEST_LATE_SCAN:
         return False
-    return bool(length <= _LONGEST_LATE_SCAN or ((start + end) / 2 < earliest).all())
+    late_minutes = (end - start)[(start + end) / 2 >= earliest].sum()
+    return bool(length <= _LONGEST_LATE_SCAN or late_minutes < _ENOUGH)
 
 
 def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:

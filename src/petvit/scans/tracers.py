@@ -31,6 +31,7 @@ UNKNOWN_TRACER = "another tracer"
 _SPELLINGS = {
     "fdg": (
         *("fludeoxyglucose", "fluorodeoxyglucose", "fluorodesoxyglucose", "deoxyglucose"),
+        *("18fdg", "fdg18", "2fdg", "fluordeoxyglucose"),
         *("fluorodglucose", "efdege", "glucotrace", "gluscan", "metatrace", "steripet"),
     ),
     "fbb": ("florbetaben", "neuraceq", "av1", "bay949172"),
@@ -99,4 +100,4 @@ def words_of(text: str) -> list[str]:
 
 
 def _tracer_of(letters: str) -> str:
-    return TRACER_OF.get(_NUCLIDE.sub("", letters), "")
+    return TRACER_OF.get(letters) or TRACER_OF.get(_NUCLIDE.sub("", letters), "")

@@ -66,6 +66,12 @@ class Attributes:
     def number(self, keyword: str, default: float = 0) -> float:
         return default if self.value(keyword) is None else float(self.numbers(keyword, 1)[0])
 
+    def counter(self, keyword: str) -> int:
+        """A number that only names or orders things; zero if it is absent or garbled."""
+        with suppress(ScanError):
+            return int(self.number(keyword))
+        return 0
+
     def items(self, keyword: str) -> list[Dataset]:
         value = self.value(keyword)
         return (

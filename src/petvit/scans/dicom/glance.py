@@ -8,9 +8,9 @@ from pathlib import Path
 
 from petvit.errors import ScanError
 from petvit.scans.damage import readable
+from petvit.scans.dicom.deflated import check_deflated
 from petvit.scans.dicom.series import Series, header_of, planes_of
 from petvit.scans.formats import is_dicom_file
-from petvit.scans.limits import check_deflated
 from petvit.scans.tracers import PROTOCOLS
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.pixels import as_pixel_options, get_decoder, pixel_array
 
 from petvit.errors import ScanError
@@ -48,8 +49,8 @@ def pixel_source(path: Path, file: Dataset) -> PixelSource:
     with parsing():
         syntax = uid.UID(file.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian)
         options, shape = as_pixel_options(file), (int(file.Columns), int(file.Rows))
-        element: Any = file.get_item(keyword, keep_deferred=True) if keyword else None
-    if element is None:
+        element = file.get_item(keyword, keep_deferred=True) if keyword else None
+    if not isinstance(element, RawDataElement):
         return PixelSource(path, shape, syntax, None, 0, options)
     options |= {"pixel_keyword": keyword, "pixel_vr": element.VR}
     return PixelSource(path, shape, syntax, element.value_tell, element.length, options)

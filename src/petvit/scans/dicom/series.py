@@ -16,9 +16,9 @@ from pydicom import Dataset
 from petvit.errors import ScanError
 from petvit.scans.damage import parsing
 from petvit.scans.dicom.attributes import Attributes, frames_of
+from petvit.scans.dicom.deflated import check_deflated
 from petvit.scans.dicom.pixels import PixelSource, pixel_source
 from petvit.scans.labels import TracerLabel
-from petvit.scans.limits import check_deflated
 
 _MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _UNCORRECTED = re.compile(r"(?<![a-z])(nac|no[nt]?[\W_]?(ac|attn)|uncorr\w*)(?![a-z])", re.I)
@@ -165,7 +165,7 @@ def header_of(attributes: Attributes) -> Header:
         injection = dose.moment("RadiopharmaceuticalStartDateTime")
     return Header(
         uid=attributes.text("SeriesInstanceUID"),
-        number=int(attributes.number("SeriesNumber")),
+        number=attributes.counter("SeriesNumber"),
         patient=(attributes.text("PatientID"), attributes.text("PatientName")),
         day=attributes.day("StudyDate"),
         description=description,
@@ -201,9 +201,9 @@ def _plane(source: PixelSource, index: int, attributes: Attributes) -> Plane:
         duration=(number("FrameAcquisitionDuration") or number("ActualFrameDuration")) / 1000,
         reference=number("FrameReferenceTime"),
         counters=(
-            number("TemporalPositionIndex"),
-            number("ImageIndex"),
+            attributes.counter("TemporalPositionIndex"),
+            attributes.counter("ImageIndex"),
             index,
-            number("InstanceNumber"),
+            attributes.counter("InstanceNumber"),
         ),
     )
