@@ -256,7 +256,8 @@ def test_a_damaged_header_gives_a_scan_or_a_reason_in_silence(tmp_path, capfd, r
         path = tmp_path / ("a.nii" if kind == "nifti" else "a.hdr")
         (nib.Nifti1Image if kind == "nifti" else nib.AnalyzeImage)(VOXELS, AFFINE).to_filename(path)
     else:
-        path = write_dicom(tmp_path, [VOXELS], AFFINE, enhanced=kind == "enhanced")[-1]
+        files = write_dicom(tmp_path, [VOXELS], AFFINE, enhanced=kind == "enhanced")
+        path = files[len(files) // 2]
     content, rng, refused = np.fromfile(path, np.uint8), np.random.default_rng(0), 0
     header = min({"nifti": 352, "classic": 1100}.get(kind, 2000), len(content))
     for _ in range(25):

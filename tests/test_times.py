@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from itertools import pairwise
 
 import nibabel as nib
 import numpy as np
@@ -27,7 +28,7 @@ FLOW = ndimage.gaussian_filter(6.0 * _CORTEX + _WHITE, 0.7)
 
 
 def spans(*edges):
-    return list(zip(edges, edges[1:], strict=False))
+    return list(pairwise(edges))
 
 
 def steady(count, noise=0.15):

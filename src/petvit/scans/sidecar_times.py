@@ -40,11 +40,13 @@ def sidecar_times(fields: dict[str, Any], frames: int) -> Times | None:
         start_unit, duration_unit = _units(starts, durations)
     starts, durations = starts * start_unit, durations * duration_unit
 
-    # Starts count from TimeZero. If they lie before ScanStart, they were counted from that instead.
-    scan_start = _moment(fields, "ScanStart", start_unit) or 0
-    if abs(starts.min()) <= MOMENTS_S < scan_start - starts.min():
-        starts = starts + scan_start
     injection = _moment(fields, "InjectionStart", start_unit)
+    # Where TimeZero is not the scan's start, frames at zero were counted from ScanStart instead.
+    is_from_zero = abs(starts.min()) <= MOMENTS_S and (injection or 0) >= -MOMENTS_S
+    if is_from_zero and isinstance(fields.get("ScanStart"), int | float):
+        scan_start = _moment(fields, "ScanStart", start_unit) or 0
+        if scan_start - starts.min() > MOMENTS_S:
+            starts = starts + scan_start
     if injection is not None and abs(starts.min() - injection) > _LONGEST_DELAY_S:
         injection = None
     return Times(
