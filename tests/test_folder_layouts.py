@@ -108,6 +108,20 @@ def test_clinicas_output_has_one_level(tmp_path, spelt, tracer):
     assert rids(averaged) == [1, 4] and set(averaged.cohort["smoothed_mm"]) == {0}
 
 
+def test_frame_files_are_one_scan_and_dicom_may_be_named_img(tmp_path):
+    scans = tmp_path / "scans"
+    for name in ("K1/frame1", "K1/frame2", "K2/frame1", "K2/frame2", "K2/t1", "1", "2", "3"):
+        (scans / name).parent.mkdir(parents=True, exist_ok=True)
+        nib.Nifti1Image(VOXELS, AFFINE).to_filename(scans / f"{name}.nii")
+    for number, file in enumerate(write_dicom(scans / "K3", [VOXELS], AFFINE, tracer="FDG")):
+        file.rename(scans / f"K3/{number}.img")
+    table = pd.DataFrame({"subject": ["1", "2", "3", "K1", "K2", "K3"]})
+    for tables in (table, ()):
+        result = search(scans, tables=tables)
+        assert [pet.name for pet in result.cohort["pet"]] == ["1.nii", "2.nii", "3.nii", "K1", "K3"]
+        assert result.exclusions["reason"].str.contains("keep them alone in a folder").sum() == 2
+
+
 def test_a_folder_without_tables(tmp_path):
     files = "p1/pet p1/t1 p1/t1_brainmask p2/2020-01-01/pet p2/2021-01-01/fdg Doe_Jo/pet p3_fdg"
     for name in (*files.split(), "p4_fdg_t1", "p5_yearly"):

@@ -3,22 +3,20 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import nibabel as nib
-from nibabel import ecat
-from nibabel.openers import ImageOpener
 
 from petvit.errors import ScanError
+from petvit.scans.damage import readable
 from petvit.scans.dicom.glance import Glance
 from petvit.scans.dicom.stack import stack
+from petvit.scans.ecat import open_ecat
 from petvit.scans.formats import locate
-from petvit.scans.reading import pet_series, readable
-from petvit.scans.tracers import tracer_in
+from petvit.scans.nifti import open_nifti
+from petvit.scans.reading import pet_series
 
 T1_NAME = re.compile(r"(?<![a-z0-9])((3d)?m?t1w?|mpr)(?![a-z0-9])|mp[\W_]?rage|spgr", re.IGNORECASE)
 NOT_A_SCAN = "it is a mask, a segmentation or another kind of image"
 
+_ANY_ORIENTATION = "RAS"  # lets a header be read that does not record left and right
 _UNUSABLE = {
     "early": "it is early-phase PET",
     "nac": "it is not corrected for attenuation",
@@ -63,9 +61,7 @@ def ecat_tracer(folder: Path) -> str | None:
     """The tracer by the header of a folder's ECAT file, which may not say. None without one."""
     with suppress(ScanError), readable():
         if (stored := locate(folder)).kind == "ecat":
-            with ImageOpener(str(stored.path)) as file:
-                name = ecat.EcatHeader.from_fileobj(file)["radiopharmaceutical"]
-            return tracer_in(name.item().decode("latin-1"))
+            return open_ecat(stored.path, _ANY_ORIENTATION).label.tracer
     return None
 
 
@@ -75,6 +71,8 @@ def has_several_frames(path: Path) -> bool:
         stored = locate(path)
         if stored.kind == "dicom":
             return stack(pet_series(stored)).shape[3] > 1
-        image: Any = (ecat.load if stored.kind == "ecat" else nib.load)(stored.path)
-        return any(size > 1 for size in image.shape[3:])
+        if stored.frames:
+            return True
+        reader = open_ecat if stored.kind == "ecat" else open_nifti
+        return reader(stored.path, _ANY_ORIENTATION).shape[3] > 1
     return False

@@ -4,14 +4,18 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from petvit.discovery.found import Found, key_of_person
 from petvit.discovery.kinds import T1_NAME, problem_in, problem_of_dicom, words_of
 from petvit.discovery.names import day_in, may_be_name, person_in, session_in, subject_in
+from petvit.errors import ScanError
+from petvit.scans.damage import readable
 from petvit.scans.dicom.glance import Glance, glance
-from petvit.scans.formats import is_dicom_file, is_image_name, stem, walk
+from petvit.scans.formats import is_image_file, locate, stem, walk
+from petvit.scans.frame_files import frame_order
 from petvit.scans.identity import recorded_tracer
 from petvit.scans.tracers import tracer_in
 
@@ -25,10 +29,10 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
     visits: dict[tuple[str, date | None], dict[Path, list[Glance]]] = defaultdict(dict)
     for parent, _, names in walk(folder):
         files = [Path(parent, name) for name in names]
-        named = _image_files(files)
-        images = {stem(file): file for file in files if file in named}
-        scans += [_image(file, folder, subjects) for file in images.values()]
-        if seen := glance([file for file in files if file not in named]):
+        images = {stem(file): file for file in files if is_image_file(file)}
+        found = [_image(file, folder, subjects) for file in images.values()]
+        scans += _with_frames_joined(found, folder, has_tables=bool(subjects))
+        if seen := glance([file for file in files if stem(file) not in images]):
             match = person_in(Path(parent).relative_to(folder).parts, subjects)
             keys = [(match[0] if match else key_of_person(s.patient), s.day) for s in seen]
             for visit, own in zip(keys, seen, strict=True):
@@ -52,19 +56,36 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
     return scans
 
 
-def _image_files(files: list[Path]) -> set[Path]:
-    """A folder's NIfTI, Analyze and ECAT files. Some archives give DICOM files Analyze's ending."""
-    images = {file for file in files if is_image_name(file)}
-    paired = {stem(file) for file in images if file.suffix.casefold() == ".hdr"}
-    alone = (f for f in images if f.suffix.casefold() == ".img" and stem(f) not in paired)
-    return images - {file for file in alone if file.is_file() and is_dicom_file(file)}
+def _with_frames_joined(images: list[Found], folder: Path, has_tables: bool) -> list[Found]:
+    """One folder's images. If its PETs are a scan's numbered frames, the folder stands for them."""
+    pets = [scan for scan in images if scan.kind == "pet" and not scan.problem]
+    names = [stem(scan.path) for scan in pets]
+    if len(pets) < 2 or not frame_order(names):
+        return images
+    first, parent = pets[0], pets[0].path.parent
+    if has_tables:
+        is_one_persons = len({scan.person for scan in pets}) == 1
+    else:  # `pet1`, `pet2` and `pet3` may as well be three people
+        is_one_persons = "frame" in names[0].casefold()
+    if not is_one_persons:
+        return images
+    try:
+        with readable():
+            locate(parent)
+    except ScanError as error:
+        for scan in pets:
+            scan.problem = str(error)
+        return images
+    if not has_tables:
+        subject = subject_in(parent.relative_to(folder).parts) or "scan-1"
+        first = replace(first, subject=subject, person="")
+    return [replace(first, path=parent)]
 
 
 def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:
     """Neutral subjects for the `patients` of DICOM headers, and for folders that may bear names."""
-    named = [
-        scan for scan in images if scan.subject != stem(scan.path) and may_be_name(scan.subject)
-    ]
+    of_folders = [scan for scan in images if scan.subject != stem(scan.path) or scan.path.is_dir()]
+    named = [scan for scan in of_folders if may_be_name(scan.subject)]
     people = dict.fromkeys([*patients, *(scan.person for scan in named)])
     numbers = {person: f"person-{number}" for number, person in enumerate(people, 1)}
     for scan in named:
@@ -76,7 +97,8 @@ def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> Found:
     parts = [*path.relative_to(folder).parts[:-1], stem(path)]
     match = person_in(parts, subjects)
     subject = subjects[match[0]] if match else "" if subjects else subject_in(parts)
-    own = parts[match[1] if match else -1 :]
+    after_subject = min(subject.count("/") + 1, len(parts) - 1) if subject else -1
+    own = parts[match[1] if match else after_subject :]
     kind = next(filter(None, map(_kind, reversed(own))), "pet")
     person, recorded = match[0] if match else "", recorded_tracer(path)
     scan = Found(path, subject, kind, session_in(parts), day_in(parts), person=person)

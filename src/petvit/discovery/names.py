@@ -14,7 +14,19 @@ _SESSION = re.compile(r"(?<![a-z0-9])(?:ses|session|visit)[-_]([a-z0-9]+)", re.I
 _COUNTER = re.compile(
     r"(?<![a-z0-9])(ses|session|visit|run|series|frame|av|f)[-_][a-z0-9]+", re.IGNORECASE
 )
-_OF_IMAGES = ("pet", "ct", "mr", "mri", "anat", "scan", "image", "nifti", "amyloid", "brain")
+_OF_IMAGES = (
+    "pet",
+    "ct",
+    "mr",
+    "mri",
+    "anat",
+    "scan",
+    "image",
+    "nifti",
+    "amyloid",
+    "brain",
+    "frames",
+)
 
 
 def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] | None:
