@@ -289,10 +289,10 @@ def test_identifiers_match_only_as_a_whole(path, person):
 
 def test_a_hospitals_folders_and_spreadsheet(tmp_path):
     scans, voxels, affine = tmp_path / "scans", [np.ones((8, 8, 8))], np.diag([9.0, 9, 9, 1])
-    write_dicom(scans / "007/early", voxels, affine, [(2, 10)])
+    write_dicom(scans / "007/early", voxels, affine, [(10, 20)])
     write_dicom(scans / "007/late", voxels, affine, number=2)
     write_dicom(scans / "007/ct", voxels, affine, number=3, modality="CT")
-    write_dicom(scans / "08", voxels, affine, [(2, 10)])
+    write_dicom(scans / "08", voxels, affine, [(10, 20)])
     write_dicom(scans / "unsorted", voxels, affine, PatientID="=9", tracer="FDG")
     for name in ("10_2020-02-03.nii", "10_T1.nii", "100_2020-02-03.nii"):
         touch(scans / name)

@@ -17,6 +17,7 @@ from petvit.scans.dicom.glance import Glance, glance
 from petvit.scans.formats import is_image_file, locate, stem, walk
 from petvit.scans.frame_files import frame_order
 from petvit.scans.identity import recorded_tracer
+from petvit.scans.sidecar import name_parts
 from petvit.scans.tracers import tracer_in
 
 LAYOUT = "NIfTI, Analyze or ECAT files and DICOM folders that are named after a subject"
@@ -100,7 +101,9 @@ def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> Found:
     after_subject = min(subject.count("/") + 1, len(parts) - 1) if subject else -1
     own = parts[match[1] if match else after_subject :]
     kind = next(filter(None, map(_kind, reversed(own))), "pet")
-    person, recorded = match[0] if match else "", recorded_tracer(path)
+    person = match[0] if match else ""
+    is_described = name_parts(path.name)[0] or path.with_name(f"{parts[-1]}.json").exists()
+    recorded = recorded_tracer(path) if is_described else ""  # which opens the image
     scan = Found(path, subject, kind, session_in(parts), day_in(parts), person=person)
     scan.tracer = tracer_in(recorded) or recorded or tracer_in("/".join(parts))
     scan.is_repeat = "repeat" in words_of("/".join(own))
