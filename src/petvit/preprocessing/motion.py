@@ -6,8 +6,9 @@ import nibabel as nib
 import numpy as np
 import torch
 
+from petvit.brain.grid import Grid
 from petvit.errors import ScanError
-from petvit.preprocessing.registration.image import Sampler, blurred, brightness, reduce
+from petvit.preprocessing.registration.image import Sampler, blurred, brightness, crop, reduce
 from petvit.preprocessing.registration.rigid import fit_rigid
 from petvit.preprocessing.registration.warp import Warp
 from petvit.scans.scan import Frames, Scan, runs_of
@@ -15,6 +16,8 @@ from petvit.scans.scan import Frames, Scan, runs_of
 _BLUR_MM = 8
 _LEAST_EXPLAINED = 0.6  # of a frame's variance, by the first
 _FEWEST_BLOCKS = 3
+_POINTS_AT_ONCE = 2**22
+_MARGIN_MM = 80  # around the head, within which it may move
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,13 @@ class Realigned:
         if len(self.matrices) == 1:
             return first
         grid = reduce(first, 2.6).grid
-        return Scan(self.average(grid.points()), grid.affine, first.stated)
+        voxels = np.empty(grid.shape, np.float32)
+        step = max(_POINTS_AT_ONCE // voxels[0].size, 1)
+        for at in range(0, len(voxels), step):
+            slab = voxels[at : at + step]
+            affine = grid.affine @ nib.affines.from_matvec(np.eye(3), [at, 0, 0])
+            slab[:] = self.average(Grid(slab.shape, affine).points())
+        return Scan(voxels, grid.affine, first.stated)
 
     def figures(self, warp: Warp) -> dict[str, float | None]:
         """The frames used, and the farthest that the brain lay, on average, from where it began."""
@@ -112,9 +121,10 @@ def _matrices(frames: Frames) -> list[np.ndarray]:
     points = grid.every(step).points()[head]
     first = grid.smooth(start.voxels, _BLUR_MM)[::step, ::step, ::step][head]
     for scan in map(rough, range(1, len(frames.scans))):
+        around = crop(scan, points, _MARGIN_MM) if len(points) else scan
         # The square lets contrast change a little with time without pulling on the position.
         fit = fit_rigid(
-            points, np.c_[first, first**2], blurred(scan, _BLUR_MM, slopes=True), matrices[-1]
+            points, np.c_[first, first**2], blurred(around, _BLUR_MM, slopes=True), matrices[-1]
         )
         if fit.explained < _LEAST_EXPLAINED:
             break
