@@ -38,8 +38,7 @@ def suvr(warped):
 
 
 def one_varied(number):
-    name, kind = heads.head_names()[number % 20], varied.KINDS[number % len(varied.KINDS)]
-    scan, tracer, _, affine = varied.varied_scan(name, np.random.default_rng([3, number]), kind)
+    name, kind, scan, tracer, _, affine = varied.numbered_scan(number)
     row = {"kind": kind, "held_out": heads.held_out(name)}
     try:
         result = normalise(scan, tracer, SETTINGS)

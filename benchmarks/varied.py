@@ -32,11 +32,14 @@ def with_shoulders(head):
     return Head(tissue, np.pad(head.vulnerable, padding), grid)
 
 
-def varied_scan(name, rng, kind):
-    """A scan, its tracer and severity, and the affine of the head's true labels in its world."""
+def varied_scan(name, rng, kind, tracer=None, change=None):
+    """A scan, its tracer and severity, and the affine of the head's true labels in its world.
+
+    `change` alters the painted activity before it is scanned.
+    """
     head, _ = heads.real_head(name)
     labels_affine = head.grid.affine
-    tracer = str(rng.choice(["fdg", "fbb"]))
+    tracer = tracer or str(rng.choice(["fdg", "fbb"]))
     tracer = {"severe": "fdg", "flat-head": "fbb", "bright-scalp": "fbb"}.get(kind, tracer)
     severity = rng.uniform(0, 1.4) if tracer == "fbb" else rng.uniform(0, 0.3)
     if kind == "severe":
@@ -51,6 +54,8 @@ def varied_scan(name, rng, kind):
     elif kind == "hot-marrow":
         marrow = (head.tissue == Tissue.SKULL) & ~ndimage.binary_dilation(brain, iterations=2)
         activity[marrow] = level * rng.uniform(1, 1.8)
+    if change:
+        activity = change(activity).astype(np.float32)
 
     angles = rng.normal([35 * (kind == "chin-up"), 0, 0], [12, 6, 8])
     pose = np.eye(4)
@@ -72,3 +77,9 @@ def varied_scan(name, rng, kind):
     voxels = clean + rng.uniform(0.03, 0.18) * np.sqrt(variance) * grain / grain.std()
     scan = Scan((voxels * 10 ** rng.uniform(-6, 4)).astype(np.float32), affine)
     return scan, tracer, severity, pose @ labels_affine
+
+
+def numbered_scan(number):
+    """One of the 500 scans that the benchmarks share: its head and kind, then as `varied_scan`."""
+    name, kind = heads.head_names()[number % 20], KINDS[number % len(KINDS)]
+    return name, kind, *varied_scan(name, np.random.default_rng([3, number]), kind)

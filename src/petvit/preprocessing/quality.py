@@ -13,9 +13,12 @@ from scipy import ndimage
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
+from petvit.preprocessing.faults.findings import Findings
 from petvit.preprocessing.registration.template import best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.tracers import is_amyloid
+
+LEAST_MARGIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,27 @@ class Quality:
     reference_coverage: float
     sharpness: float
 
+    def has_contrast_of(self, tracer: str) -> bool:
+        if is_amyloid(tracer):
+            return self.cerebellum_to_white <= 0.85
+        return self.cerebellum_to_white >= 1.15
+
+    @property
+    def is_like_brain(self) -> bool:
+        return self.fit >= 0.3
+
+    @property
+    def is_placed(self) -> bool:
+        return self.pose_margin is None or self.pose_margin >= LEAST_MARGIN
+
+    @property
+    def has_a_brains_size(self) -> bool:
+        return 800 <= self.brain_ml <= 2400
+
+    @property
+    def is_like_t1(self) -> bool:
+        return self.sharpness > 0.65 and 0.63 < self.cerebellum_to_white < 1.15
+
 
 def measure(
     warped: np.ndarray, warp: Warp, pose_margin: float | None, reference: np.ndarray
@@ -41,13 +65,18 @@ def measure(
     t, smooth = tissues(), MNI.smooth(np.nan_to_num(warped), 6)
     # Where the skull was stripped, a missing part of the brain is zero rather than NaN.
     measured = np.isfinite(warped) & (smooth > 0.01 * np.quantile(smooth[t.brain], 0.9))
-    jacobians = Warp(warp.positions(KNOTS)).jacobians()[t.brain[::3, ::3, ::3]]
-    typical = float(jacobians.mean())
+    fit = _explained(np.where(measured, smooth, np.nan))
+    if (np.isfinite(warped) & ~measured)[_solid()].any():  # an enclosed hole is a lesion
+        measured = np.isfinite(warped) & ndimage.binary_fill_holes(measured)
+    jacobians, brain = Warp(warp.positions(KNOTS)).jacobians(), t.brain[::3, ::3, ::3]
+    typical = float(jacobians[brain].mean())
     # A T1 follows single sulci and ventricles, so its fine warp is judged without its extremes.
-    least, most = np.quantile(jacobians, [0, 1] if warp.grid.shape == KNOTS.shape else [0.02, 0.98])
+    extremes = 0 if warp.grid.shape == KNOTS.shape else 0.02
+    least = np.quantile(jacobians[brain], extremes)
+    most = np.quantile(jacobians[brain & ~_about_ventricles()], 1 - extremes)
     white = max(float(np.quantile(smooth[_deep_white()], 0.75)), 1e-3 * float(smooth.max()), 1e-30)
     return Quality(
-        fit=_explained(np.where(measured, smooth, np.nan)),
+        fit=fit,
         pose_margin=pose_margin,
         brain_ml=typical * float(t.brain.sum() * MNI.spacing.prod()) / 1000,
         jacobian_min=float(least) / typical,
@@ -60,17 +89,39 @@ def measure(
     )
 
 
-def fault(quality: Quality, tracer: str) -> str | None:
+def cause(quality: Quality, findings: Findings) -> str | None:
+    """A fault that the voxels show. It comes first, since it would make other checks fail too."""
+    q = quality
+    if not q.is_like_brain:
+        return None
+    if q.is_like_t1 and not findings.is_saturated:  # saturation sharpens edges, and evens contrast
+        return None
+    if found := findings.export_fault():
+        return found
+    if not (q.is_placed and q.has_a_brains_size):
+        return None
+    # The fainter a fault, the more of the brain it takes to tell it from a cut field of view.
+    if q.brain_coverage >= 0.6 and (found := findings.lesion_fault()):
+        return found
+    least = min(q.brain_coverage, q.cerebellum_coverage, q.reference_coverage)
+    if least >= 0.8 and (found := findings.attenuation_fault()):
+        return found
+    return findings.reference_fault() if least >= 0.9 else None
+
+
+def fault(quality: Quality, findings: Findings, tracer: str) -> str | None:
     """Why the scan cannot be used, or None."""
     q = quality
-    if not q.fit >= 0.3:
+    if found := cause(quality, findings):
+        return found
+    if not q.is_like_brain:
         return f"the image does not look like a brain: tissue maps explain only {q.fit:.0%} of it"
-    if q.pose_margin is not None and q.pose_margin < 0.2:
+    if not q.is_placed:
         return (
             "no position of the brain fits clearly best; check that the image holds a whole brain "
             "and that its voxel size is right"
         )
-    if q.sharpness > 0.65 and 0.63 < q.cerebellum_to_white < 1.15:
+    if q.is_like_t1:
         return "the image has the detail and the contrast of a T1-weighted MRI, not of PET"
     if q.cerebellum_coverage < 0.9:
         return f"only {q.cerebellum_coverage:.0%} of the cerebellum is in the field of view"
@@ -78,7 +129,7 @@ def fault(quality: Quality, tracer: str) -> str | None:
         return f"only {q.brain_coverage:.0%} of the brain is in the field of view"
     if q.reference_coverage < 0.9:
         return f"only {q.reference_coverage:.0%} of the reference region is in the field of view"
-    if not 800 <= q.brain_ml <= 2400:
+    if not q.has_a_brains_size:
         return (
             f"the fitted brain holds {q.brain_ml:.0f} ml, outside 800 to 2400; "
             "check the voxel size in the header"
@@ -88,7 +139,7 @@ def fault(quality: Quality, tracer: str) -> str | None:
             f"the warp is implausible: it scales parts of the brain by {q.jacobian_min:.2f} "
             f"to {q.jacobian_max:.2f}"
         )
-    if q.cerebellum_to_white > 0.85 if is_amyloid(tracer) else q.cerebellum_to_white < 1.15:
+    if not q.has_contrast_of(tracer):
         return (
             f"the contrast is not that of {tracer}: the cerebellum has {q.cerebellum_to_white:.2f} "
             "times the uptake of white matter, where FDG has over 1.15 and late amyloid PET under "
@@ -111,7 +162,11 @@ def _explained(volume: np.ndarray) -> float:
     values = volume[tuple(np.rint(MNI.indices(template.points.numpy()[deep])).astype(int).T)]
     maps = template.maps.numpy()[deep][np.isfinite(values)].astype(float)
     values = values[np.isfinite(values)].astype(float)
-    if len(values) < 1000 or values.var() == 0:
+    if len(values) < 1000:
+        return 0.0
+    usual = values <= 1.5 * np.quantile(values, 0.9)  # a hot mass has a check of its own
+    maps, values = maps[usual], values[usual] / max(abs(values).max(), 1e-300)
+    if len(values) < 1000 or values.var() < 1e-12:
         return 0.0
     mix = best_mix(maps.T @ maps, maps.T @ values)
     return max(0.0, float(1 - np.var(values - maps @ mix) / values.var()))
@@ -127,3 +182,9 @@ def _solid() -> np.ndarray:
 @cache
 def _deep_white() -> np.ndarray:
     return MNI.smooth(tissues().white, 10) > 0.9
+
+
+@cache
+def _about_ventricles() -> np.ndarray:
+    """The knots in and beside the ventricles, which may well be several times the template's."""
+    return ndimage.binary_dilation(tissues().ventricles > 0.5, iterations=6)[::3, ::3, ::3]

@@ -109,7 +109,8 @@ def brightness(scan: Scan) -> float:
 
 def level(scan: Scan, bright: float) -> Scan:
     """Scale the bright parts to one, and cap hot spots such as marrow or a marker."""
-    return Scan((scan.voxels / bright).clip(0, 1.6), scan.affine)
+    with np.errstate(over="ignore"):  # what overflows is capped
+        return Scan((scan.voxels / bright).clip(0, 1.6), scan.affine)
 
 
 def head_centres(scan: Scan) -> np.ndarray:

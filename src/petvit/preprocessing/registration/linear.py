@@ -4,7 +4,7 @@ A pose is a 3x4 matrix from millimetres about the template's centre to the scan'
 Every start is a rotation and no step may turn a pose inside out, so left stays left.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -19,6 +19,7 @@ from petvit.scans.scan import Scan
 _CENTRE = np.array([0.0, -20, 10])  # of the template's brain
 _SIZE = np.array([0.94, 0.94, 0.86])  # of a typical brain, as a share of the template's
 _DOUBTFUL_MARGIN = 0.5
+_UPRIGHT = Rotation.from_euler("x", [[-25], [0], [25]], degrees=True)
 
 
 @dataclass(frozen=True)
@@ -44,25 +45,48 @@ class AffineFit:
     margin: float  # log of how much worse the best fit in another orientation is
     thorough: bool  # whether every start has been tried
 
+    @property
+    def is_upright(self) -> bool:
+        """Whether the head lies about as the header says, with its chin up or down."""
+        return bool(_angles(self.matrix[None, :3], np.eye(3, 4))[0] < 70)
+
 
 def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> AffineFit:
     """Fit a levelled scan in any pose; from many more starts if `thorough`, or if in doubt."""
-    rough = reduce(scan, 5)
-    images = {
-        stage: (
-            coarse_template(stage.step, stage.template_fwhm, stage.reach_mm, dark_skull),
-            blurred(rough, stage.scan_fwhm, slopes=True),
-        )
-        for stage in (_SEARCH, _NARROW, _SETTLE)
-    }
-    centres = head_centres(scan)
-    upright = Rotation.from_euler("x", [[-25], [0], [25]], degrees=True)
+    images, centres = _images(scan, dark_skull, lobed=False), head_centres(scan)
     anyhow = Rotation.create_group("I")
-    starts = np.r_[_starts(upright, centres), _starts(anyhow, centres[:1])]
+    starts = np.r_[_starts(_UPRIGHT, centres), _starts(anyhow, centres[:1])]
     if not thorough and (fit := _narrow_down(starts, images, False)).margin >= _DOUBTFUL_MARGIN:
         return fit
     around = centres[0] + 35 * np.r_[np.eye(3), -np.eye(3)]
     return _narrow_down(np.r_[starts, _starts(anyhow, around)], images, True)
+
+
+def refit_upright(scan: Scan, rival: AffineFit) -> AffineFit:
+    """Fit a brain that may have a dark or a hot part, which draws `fit_affine` far astray.
+
+    Each lobe has its own uptake here. That is too free for a search in every orientation, so the
+    head lies about as its header says, unless the pose of the `rival` is clearly better.
+    """
+    capped = Scan(scan.voxels.clip(max=1.1), scan.affine)
+    images = _images(capped, dark_skull=False, lobed=True)
+    upright = _starts(_UPRIGHT, head_centres(scan))
+    pose = np.c_[rival.matrix[:3, :3], rival.matrix[:3] @ [*_CENTRE, 1]]
+    fit = _narrow_down(np.r_[upright, [pose]], images, False)
+    if fit.is_upright or fit.margin >= _DOUBTFUL_MARGIN:
+        return fit
+    return replace(_narrow_down(upright, images, False), margin=0)
+
+
+def _images(scan: Scan, dark_skull: bool, lobed: bool) -> dict[_Stage, tuple[Template, Sampler]]:
+    rough = reduce(scan, 5)
+    return {
+        stage: (
+            coarse_template(stage.step, stage.template_fwhm, stage.reach_mm, dark_skull, lobed),
+            blurred(rough, stage.scan_fwhm, slopes=True),
+        )
+        for stage in (_SEARCH, _NARROW, _SETTLE)
+    }
 
 
 def _starts(turns: Rotation, centres: np.ndarray) -> np.ndarray:

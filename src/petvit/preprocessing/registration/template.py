@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from typing import Literal
 
 import numpy as np
@@ -37,16 +37,22 @@ class Template:
 
 
 @cache
-def coarse_template(step: int, fwhm_mm: float, reach_mm: float, dark_skull: bool) -> Template:
+def coarse_template(
+    step: int, fwhm_mm: float, reach_mm: float, dark_skull: bool, lobed: bool = False
+) -> Template:
     """A head of few parts for finding the pose, at every `step`-th voxel.
 
     Scalp and face share a map. A fit that squeezes the whole head into the brain leaves a bright
     face beside a dark scalp, which this template cannot explain. With
-    `dark_skull`, as on a CT or T1, the skull has no map, so brain cannot pass for it.
+    `dark_skull`, as on a CT or T1, the skull has no map, so brain cannot pass for it. If
+    `lobed`, each part of the cerebrum has its own uptake, so a dark lobe is not taken for air.
     """
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
     brain = [t.cortex + t.deep_grey, t.white + t.cerebellar_white + t.brainstem]
+    if lobed:
+        parts = product((t.cortex + t.deep_grey, t.white), lobe_shares())
+        brain = [*(tissue * share for tissue, share in parts), t.cerebellar_white + t.brainstem]
     brain += [t.cerebellar_grey, t.csf + t.ventricles]
     skull, scalp = (distance > 0) & (distance <= 7), (distance > 7) & (distance <= 13)
     head = [*[skull] * (not dark_skull), scalp, scalp & ~face, scalp | (face & (distance > 7))]
@@ -59,7 +65,7 @@ def fine_template(look: Look) -> Template:
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
     thalamus = aal2().mask("Thalamus")
-    brain = [t.cortex * share for share in _lobe_shares()]
+    brain = [t.cortex * share for share in lobe_shares()]
     brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.cerebellar_grey]
     white = [t.white, t.cerebellar_white, t.brainstem]
     brain += [*([np.sum(white, axis=0)] if look == "amyloid" else white), t.ventricles, t.csf]
@@ -76,7 +82,7 @@ def best_mix(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
     return nnls(root.T, np.linalg.solve(root, moments), maxiter=1000)[0]
 
 
-def _lobe_shares() -> np.ndarray:
+def lobe_shares() -> np.ndarray:
     """Twelve overlapping shares of the MNI grid that sum to one."""
     centres = np.array(_LOBES + [(-x, y, z) for x, y, z in _LOBES], np.float32)
     scores = (MNI.points() @ centres.T - (centres**2).sum(axis=1) / 2) / 24**2

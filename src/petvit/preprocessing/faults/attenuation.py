@@ -1,0 +1,113 @@
+"""Whether a scan is shaded as it would be without attenuation correction.
+
+Photons from deep in the head are absorbed most. So an uncorrected scan darkens with depth within
+every tissue, while disease changes whole tissues or lobes. Each of those gets its own uptake here,
+and only the shading that remains is measured.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+
+from petvit.brain.atlas import aal2
+from petvit.brain.tissues import surroundings, tissues
+from petvit.preprocessing.faults.expectation import (
+    coarse,
+    observed,
+    outside_mm,
+    trust,
+    weighted_mix,
+)
+from petvit.preprocessing.registration.template import lobe_shares
+from petvit.preprocessing.registration.warp import KNOTS, Warp
+
+_WATER = 0.0096  # attenuation per millimetre at 511 keV
+_STEP = 3  # gives the grid of `KNOTS`
+_MARGIN = 8  # voxels; the scalp reaches past the MNI grid
+_LIMBIC = (
+    "Hippocampus",
+    "ParaHipp",
+    "Amygdala",
+    "Temporal_Pole",
+    "Olfactory",
+    "Fusiform",
+    "Insula",
+)
+
+
+def shading(warped: np.ndarray, warp: Warp, amyloid: bool) -> float:
+    """The power of the expected attenuation that the scan shows: 0 if corrected, near 1 if not."""
+    used, maps = _tissue_maps(amyloid)
+    values = observed(warped, 12, _STEP)[used]
+    seen = np.isfinite(values)
+    if seen.sum() < 300 or values[seen].mean() <= 0:
+        return 0.0
+    values, maps = values[seen] / values[seen].mean(), maps[seen]
+    survival = _log_survival(KNOTS.points()[used][seen], warp)
+    survival -= survival.mean()
+    power, weights = 0.0, np.ones(len(values))
+    for _ in range(5):
+        corrected = values * np.exp(-power * survival)
+        mix = weighted_mix(maps, corrected, weights)
+        expected = maps @ mix
+        design = np.c_[maps[:, mix > 0], expected * survival] * np.sqrt(weights)[:, None]
+        change = np.linalg.lstsq(design, (corrected - expected) * np.sqrt(weights))[0][-1]
+        power, weights = float(np.clip(power + change, -3, 3)), trust(corrected - expected)
+    return power
+
+
+def _log_survival(points: np.ndarray, warp: Warp) -> np.ndarray:
+    """The log of the share of their uptake that MNI points keep, in a schematic head of water.
+
+    How dark the depths become depends on the reconstruction. This lies halfway between the loss
+    on the shortest way out, and the mean loss on the lines through a point in the scan's slices.
+    """
+    grid, depth_mm = surroundings(_MARGIN)[0], _depth_mm()
+    starts = grid.indices(points).astype(np.float32)
+    angles = np.linspace(0, np.pi, 6, endpoint=False)
+    to_indices = np.linalg.pinv(warp.slopes().mean(axis=(0, 1, 2)) @ grid.affine[:3, :3])
+    directions = np.c_[np.cos(angles), np.sin(angles)] @ to_indices[:, :2].T
+    stride_mm = 10
+    lines = directions[:, None] * np.arange(-190, 191, stride_mm)[:, None]
+    along = np.rint(starts[:, None, None] + lines.astype(np.float32)).astype(np.int32)
+    flat = np.ravel_multi_index(tuple(np.moveaxis(along, -1, 0)), grid.shape, mode="clip")
+    lengths = stride_mm * (depth_mm.ravel()[flat] > 0).sum(axis=-1)
+    through = np.log(np.exp(-_WATER * lengths).mean(axis=-1))
+    return (through - _WATER * depth_mm[tuple(np.rint(starts).astype(int).T)]) / 2
+
+
+@cache
+def _depth_mm() -> np.ndarray:
+    """The depth under the skin of the schematic head, which has air all round it."""
+    _, distance, face = surroundings(_MARGIN)
+    head = np.pad(((distance <= 14) | face)[1:-1, 1:-1, 1:-1], 1)
+    neck = np.pad(head[:, :, 1:], [(0, 0), (0, 0), (1, 0)], mode="edge")  # it goes on downwards
+    return (ndimage.distance_transform_edt(neck, 2) * head).astype(np.float32)
+
+
+@cache
+def _tissue_maps(amyloid: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The knots that are used, and the tissue maps (N, K) there.
+
+    Left out are the parts that are both deep and dim in corrected scans too: the limbic cortex
+    and the base of the brain, and the surroundings of the ventricles, which widen with age.
+    """
+    t = tissues()
+
+    def blurred(image: np.ndarray) -> np.ndarray:
+        return coarse(image, 14, _STEP)
+
+    x, y, z = np.moveaxis(KNOTS.points(), -1, 0)
+    base = ((y > -42) & (z < -8) & (abs(x) < 45)) | ((y > -10) & (z < -15))
+    from_ventricles = ndimage.distance_transform_edt(t.ventricles < 0.5, 2)[::3, ::3, ::3]
+    used = ~base & (blurred(aal2().mask(*_LIMBIC)) < 0.3) & (from_ventricles > 9)
+    if amyloid:
+        used &= outside_mm(_STEP) < -9
+        grey = [t.cortex + t.deep_grey]
+    else:
+        used &= (outside_mm(_STEP) < -5) & (blurred(t.grey) > 0.5)
+        grey = [*(t.cortex * share for share in lobe_shares()), t.deep_grey]
+    white = t.white + t.cerebellar_white + t.brainstem
+    parts = [*grey, t.cerebellar_grey, white, t.csf + t.ventricles, ~t.brain]
+    return used, np.stack([blurred(part)[used] for part in parts], axis=1)

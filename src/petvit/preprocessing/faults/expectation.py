@@ -1,0 +1,42 @@
+"""A fitted scan and the template's tissues, blurred alike so that one can explain the other."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import surroundings
+from petvit.preprocessing.registration.image import blur
+from petvit.preprocessing.registration.template import best_mix
+
+
+def coarse(image: np.ndarray, fwhm_mm: float, step: int) -> np.ndarray:
+    """An image on the MNI grid, smoothed, at every `step`-th voxel."""
+    channels = torch.from_numpy(np.ascontiguousarray(image, np.float32))[None]
+    return blur(channels, MNI, fwhm_mm, step)[0].numpy().astype(float)
+
+
+def observed(warped: np.ndarray, fwhm_mm: float, step: int) -> np.ndarray:
+    """The same for a scan with NaN where it was not measured. It is NaN near there too."""
+    measured = np.isfinite(warped)
+    smooth, share = (coarse(i, fwhm_mm, step) for i in (np.where(measured, warped, 0), measured))
+    return np.where(share > 0.9, smooth / share.clip(0.9), np.nan)
+
+
+@cache
+def outside_mm(step: int) -> np.ndarray:
+    """The distance from the brain's surface, negative inside, at every `step`-th voxel."""
+    return surroundings(0)[1][::step, ::step, ::step]
+
+
+def weighted_mix(maps: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The non-negative uptake of each of the maps (N, K) that best explains the values (N,)."""
+    weighted = maps.T * weights
+    return best_mix(weighted @ maps, weighted @ values)
+
+
+def trust(residuals: np.ndarray) -> np.ndarray:
+    """Weights that leave out what the maps do not explain, such as a lesion."""
+    spread = 3 * np.median(abs(residuals)) + 1e-6
+    return 1 / (1 + (residuals / spread) ** 2)

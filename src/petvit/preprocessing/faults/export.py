@@ -1,0 +1,116 @@
+"""Damage done to the voxels after reconstruction: clipped values and missing slices.
+
+It is looked for in each frame as it was read, since averaging and resampling would hide it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petvit.preprocessing.faults.expectation import outside_mm
+from petvit.preprocessing.registration.image import crop
+from petvit.preprocessing.registration.warp import KNOTS, Warp
+from petvit.scans.scan import Scan
+
+
+@dataclass(frozen=True)
+class Export:
+    """What one frame shows. The first two are shares of the brain."""
+
+    clipped_top: float = 0
+    clipped_bottom: float = 0
+    floor_step: float = 0  # see `_entry`; zero unless a display window made it
+    missing_slices: int = 0
+
+
+def inspect_frame(frame: Scan, warp: Warp, amyloid: bool) -> Export:
+    """Look at the voxels of a frame that lie nearest to the knots of its warp."""
+    knots = warp.positions(KNOTS)
+    indices = np.rint(frame.grid.indices(knots)).astype(int)
+    seen = ((indices >= 0) & (indices < frame.voxels.shape)).all(axis=-1)
+    values = np.zeros(KNOTS.shape)
+    values[seen] = np.nan_to_num(frame.voxels[tuple(indices[seen].T)])
+    distance, upper = outside_mm(3), KNOTS.points()[..., 2] > 0  # above the face
+    brain = seen & (distance < -4)
+    if brain.sum() < 1000 or (bright := float(np.quantile(values[brain], 0.9))) <= 0:
+        return Export()
+
+    head = crop(frame, knots[brain], 30)
+    floor = float(np.nanmin(head.voxels))
+
+    def at_floor(region: np.ndarray) -> float:
+        return float(((values == floor) & region & seen).sum() / max((region & seen).sum(), 1))
+
+    clipped_bottom, step = 0.0, 0.0
+    if np.min(head.voxels, where=head.voxels > 0, initial=np.inf) > 0.2 * bright:
+        clipped_bottom = at_floor(distance < -10)  # a threshold has emptied all that is dimmer
+    # Where only negative noise was set to zero, half of the air lies above the floor.
+    if at_floor((distance > 20) & upper) > 0.85:
+        first, second = _entry(head, floor, bright)
+        inside = at_floor(distance < -10)
+        # A mask's edge can look the same once it is resampled, but masks spare the ventricles.
+        has_scalp = at_floor((distance > 8) & (distance < 14)) < 0.9
+        eight_bit = len(np.unique(values[brain])) <= 256
+        if first > 0.025 and (inside > 0 or (eight_bit and has_scalp)):
+            step = second
+        if second > 0.04 and inside > 0.003:
+            step = second
+        if step:
+            clipped_bottom = inside
+    overflowed = float((values[brain] < -0.7 * bright).mean())  # as signed integers do
+    # Splines leave ripples on a plateau, which take a wide band. Amyloid PET can be that even.
+    piled = [_piled_at_top(values[brain], band) for band in ([0.02] if amyloid else [0.02, 0.06])]
+    return Export(
+        clipped_top=max(*piled, overflowed),
+        clipped_bottom=clipped_bottom,
+        floor_step=step,
+        missing_slices=max(_empty_slices(frame, indices[brain], bright, axis) for axis in range(3)),
+    )
+
+
+def _piled_at_top(values: np.ndarray, band: float) -> float:
+    """The share of values in a band at the top, less that in the band below it.
+
+    Uptake thins out towards its highest values, so this is next to nothing unless they were cut
+    off.
+    """
+    top = np.quantile(values, 0.995)
+    in_top, in_both = (values >= (1 - band) * top).mean(), (values >= (1 - 2 * band) * top).mean()
+    return max(float(in_top - (in_both - in_top)), 0)
+
+
+def _entry(head: Scan, floor: float, bright: float) -> tuple[float, float]:
+    """The median first and second values above the floor, along lines that enter the head.
+
+    Both are shares of `bright`. A scanner's blur lets uptake fade into the air, so they are tiny.
+    Where a display window has cut off the low values, uptake leaves the floor at full slope. At
+    a mask or a threshold it jumps instead, with no values just above the floor, and both are zero.
+    """
+    spacing, entries = head.grid.spacing, [np.empty((0, 2))]
+    for axis in np.flatnonzero(spacing < 1.3 * spacing.min()):
+        strides = np.maximum(np.rint(6 / spacing), 1).astype(int)
+        strides[axis] = max(round(2 / spacing[axis]), 1)
+        lines = np.moveaxis(head.voxels[tuple(slice(None, None, n) for n in strides)], axis, -1)
+        for way in (lines, lines[..., ::-1]):
+            flat = way == floor
+            enters = flat[..., :-4] & flat[..., 1:-3] & flat[..., 2:-2] & ~flat[..., 3:-1]
+            entries.append(np.c_[way[..., 3:-1][enters], way[..., 4:][enters]])
+    rises = (np.concatenate(entries) - floor) / bright
+    rises = rises[np.isfinite(rises).all(axis=1)]
+    if len(rises) < 200:
+        return 0, 0
+    first, second = np.median(rises, axis=0)
+    if np.quantile(rises[:, 0], 0.25) > 0.65 * first or first > 0.7 * second:
+        return 0, 0
+    return float(first), float(second)
+
+
+def _empty_slices(frame: Scan, brain: np.ndarray, bright: float, axis: int) -> int:
+    """How many slices through the brain's voxels (N, 3) are nearly empty, between full ones."""
+    strides = np.maximum(np.rint(5 / frame.grid.spacing), 1).astype(int)
+    strides[axis] = 1
+    box = frame.voxels[tuple(map(slice, brain.min(axis=0), brain.max(axis=0) + 1, strides))]
+    uptake = np.moveaxis(np.nan_to_num(box).clip(0, bright) / bright, axis, 0).mean(axis=(1, 2))
+    before, after = np.maximum.accumulate(uptake), np.maximum.accumulate(uptake[::-1])[::-1]
+    either_side = np.minimum(before, after)
+    return int(((uptake < 0.25 * either_side) & (either_side > 0.05)).sum())

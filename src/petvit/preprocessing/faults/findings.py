@@ -1,0 +1,140 @@
+"""The faults that a fitted scan shows, their limits, and the reasons that name them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petvit.brain.atlas import centiloid_voi
+from petvit.brain.tissues import brain_mask
+from petvit.preprocessing.faults.export import Export, inspect_frame
+from petvit.preprocessing.faults.lesions import Comparison, Damage, Lesion
+from petvit.preprocessing.motion import Realigned
+from petvit.preprocessing.reference import Reference
+from petvit.preprocessing.registration.warp import Warp
+
+_MOST_CLIPPED = 0.03
+_EXPORT_AGAIN = "export it again with its full range of values, as 16-bit or floating-point numbers"
+_LEAVE_OUT = "look at the scan, and leave it out"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`docs/preprocessing.md` explains the figures and their limits."""
+
+    frames: list[Export]
+    shading: float
+    cold: Lesion
+    hot: Lesion
+    references: dict[str, Damage]  # by the region's name
+    amyloid: bool
+
+    @classmethod
+    def of(
+        cls,
+        frames: Realigned,
+        warped: np.ndarray,
+        warp: Warp,
+        reference: Reference,
+        amyloid: bool,
+        shading: float,
+    ) -> "Findings":
+        """Examine a scan's frames, and their mean on the MNI grid with NaN where unmeasured."""
+        comparison = Comparison.of(warped, amyloid)
+        regions = {}
+        if reference.mask.sum() < 0.5 * brain_mask().sum():  # in a larger one, disease is expected
+            regions[reference.name] = reference.mask
+        if amyloid:  # Centiloids are relative to it, whatever the reference
+            regions["whole cerebellum"] = centiloid_voi("WhlCbl")
+        return cls(
+            frames=[
+                inspect_frame(frame, warp.then(matrix), amyloid)
+                for frame, matrix in zip(frames.frames.scans, frames.matrices, strict=True)
+            ],
+            shading=shading,
+            cold=comparison.cold(),
+            hot=comparison.hot(),
+            references={name: comparison.damage(mask) for name, mask in regions.items()},
+            amyloid=amyloid,
+        )
+
+    @property
+    def is_saturated(self) -> bool:
+        return any(frame.clipped_top > _MOST_CLIPPED for frame in self.frames)
+
+    @property
+    def may_hide_a_stroke(self) -> bool:
+        """A warp pushes dead tissue out of the brain, so a lesion may be larger than it seems."""
+        return self.cold.ml > 3
+
+    def figures(self) -> dict[str, float | None]:
+        """For `scans.tsv`: the worst of the frames, and of the reference regions."""
+        damages = self.references.values()
+        return {name: max(vars(f)[name] for f in self.frames) for name in vars(Export())} | {
+            "attenuation": self.shading,
+            "cold_lesion_ml": self.cold.ml,
+            "hot_lesion_ml": self.hot.ml,
+            "reference_loss": max((damage.loss for damage in damages), default=None),
+            "reference_asymmetry": max((damage.asymmetry for damage in damages), default=None),
+        }
+
+    def export_fault(self) -> str | None:
+        """Why the file's own values cannot be used. It holds even if the fit is rough."""
+        for number, frame in enumerate(self.frames, start=1):
+            image = "the image"
+            if len(self.frames) > 1:
+                image = f"frame {number} of the {len(self.frames)} that are used"
+            if count := frame.missing_slices:
+                slices = f"{count} slices" if count > 1 else "a slice"
+                return (
+                    f"{image} is missing {slices} through the brain, left empty between full "
+                    "ones; export or copy the scan again"
+                )
+            if frame.clipped_top > _MOST_CLIPPED:
+                return (
+                    f"{image} is clipped: {frame.clipped_top:.0%} of the brain is saturated at "
+                    f"the top of its range; {_EXPORT_AGAIN}"
+                )
+            if frame.floor_step or frame.clipped_bottom > _MOST_CLIPPED:
+                return (
+                    f"{image} is clipped: its low values were cut off, as by a display window or "
+                    f"a threshold; {_EXPORT_AGAIN}"
+                )
+        return None
+
+    def lesion_fault(self) -> str | None:
+        """A tumour or a stroke, which is plain enough to show under a linear fit."""
+        if self.hot.ml > 2:
+            return (
+                f"the brain holds a hot mass such as a tumour: about {self.hot.ml:.0f} ml "
+                f"{self.hot.place} have over 1.8 times the uptake of its bright parts; "
+                f"{_LEAVE_OUT}"
+            )
+        if self.cold.ml > 40:
+            return (
+                f"the brain has a large lesion such as a stroke: at least {self.cold.ml:.0f} ml "
+                f"{self.cold.place} have under 30% of the other side's uptake; "
+                f"{_LEAVE_OUT}"
+            )
+        return None
+
+    def attenuation_fault(self) -> str | None:
+        if self.shading > 0.47:
+            return (
+                "the image is not corrected for attenuation: its uptake falls with depth in the "
+                "head; use the corrected reconstruction, whose series is often named AC or CTAC"
+            )
+        return None
+
+    def reference_fault(self) -> str | None:
+        for name, damage in self.references.items():
+            if damage.loss > 0.03 and damage.lost_ml > 1.2:
+                found = f"a dark part takes {damage.loss:.0%} of its uptake"
+            elif damage.asymmetry > (0.12 if self.amyloid else 0.2):
+                found = f"that side is {damage.asymmetry:.0%} lower than the other"
+            else:
+                continue
+            way_out = "choose another preprocess.reference, or leave the scan out"
+            if self.amyloid and name == "whole cerebellum":
+                way_out = f"Centiloids need that region, so {_LEAVE_OUT}"
+            return f"the reference region is damaged {damage.place} ({name}): {found}; {way_out}"
+        return None

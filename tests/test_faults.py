@@ -1,0 +1,224 @@
+"""Scans that look like a brain and must be refused by their cause, and those that must not be."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import petvit
+from benchmarks import exports, faults
+from petvit.brain.atlas import centiloid_voi
+from petvit.brain.grid import MNI
+from petvit.brain.tissues import surroundings, tissues
+from petvit.errors import ScanError
+from petvit.preprocessing.motion import Realigned
+from petvit.preprocessing.pet import Pet
+from petvit.preprocessing.pipeline import normalise
+from petvit.preprocessing.registration.warp import KNOTS, Warp
+from petvit.scans.reading import read_scan
+from petvit.scans.scan import Frames, Scan
+from petvit.simulation.heads import Head, Tissue
+from petvit.simulation.uptake import paint
+
+SETTINGS = petvit.load_recipe().preprocess
+GRID, OUTSIDE_MM, FACE = surroundings(12)
+POINTS = GRID.points()
+TRACERS = ["fdg", "fbb"]
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@cache
+def tissue():
+    """A head in MNI space, so that most cases need no registration."""
+    t = tissues()
+    parts = [t.cortex, t.deep_grey, t.white, t.cerebellar_grey, t.cerebellar_white, t.brainstem]
+    brain = np.pad((np.argmax([*parts, t.csf + t.ventricles], axis=0) + 1) * t.brain, 12)
+    layers = [brain > 0, OUTSIDE_MM <= 7, (OUTSIDE_MM <= 14) | FACE]
+    return np.select(layers, [brain, Tissue.SKULL, Tissue.SOFT])
+
+
+def scanned(tracer, factor=1.0):
+    rng = np.random.default_rng(0)
+    activity = paint(Head(tissue(), np.zeros(GRID.shape, bool), GRID), tracer, 0.3, rng)
+    clean, grain = GRID.smooth(activity * factor, 6), GRID.smooth(rng.normal(size=GRID.shape), 4)
+    return (clean + 0.06 * np.sqrt(clean) * grain / grain.std()).clip(0)
+
+
+@cache
+def clean(tracer):
+    return scanned(tracer)
+
+
+def as_scan(voxels):
+    return Scan(np.ascontiguousarray(voxels, np.float32), GRID.affine)
+
+
+def checked(voxels, tracer, reference="auto"):
+    settings = SETTINGS.model_copy(update={"reference": reference})
+    pet = Pet.of(as_scan(voxels), tracer, settings, 0)
+    return pet.checked(Warp(KNOTS.points()), None).result
+
+
+def ball(centre, radius_mm):
+    return np.linalg.norm(POINTS - np.float32(centre), axis=-1) < radius_mm
+
+
+def exported(step, tracer):
+    return step(as_scan(clean(tracer)), tissue(), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize(
+    "step",
+    [
+        exports.uneven,
+        exports.honest_eight_bit,
+        exports.thresholded,
+        exports.stripped,
+        exports.stripped_and_resampled,
+    ],
+)
+def test_honest_exports_pass(step, tracer):
+    assert checked(exported(step, tracer), tracer).fault is None
+
+
+def test_negative_noise_set_to_zero_and_saturated_eyes_pass():
+    noise = np.random.default_rng(0).normal(0, 0.08, GRID.shape)
+    eyes = ball([32, 66, -45], 11) | ball([-32, 66, -45], 11)
+    voxels = exports.eight_bit(clean("fdg") + noise + 9 * eyes, 0, 1.4)
+    assert checked(voxels, "fdg").fault is None
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (exports.uncorrected_survival, "not corrected for attenuation"),
+        (exports.uncorrected_depth, "not corrected for attenuation"),
+        (exports.top_clipped, "clipped.*saturated"),
+        (exports.top_clipped_and_resampled, "clipped.*saturated"),
+        (exports.bottom_clipped, "clipped.*low values"),
+        (exports.missing_slices, "missing .*slice"),
+        (exports.cut_off, "field of view"),
+    ],
+)
+def test_a_faulty_export_is_refused_by_its_cause(step, reason, tracer):
+    assert re.search(reason, checked(exported(step, tracer), tracer).fault)
+
+
+def test_the_saturated_share_is_the_true_one():
+    high = np.quantile(clean("fdg")[OUTSIDE_MM < -4], 0.8)
+    result = checked(clean("fdg").clip(max=high) * 3.7, "fdg")
+    assert result.figures["clipped_top"] == pytest.approx(0.2, abs=0.02)
+
+
+def test_an_integer_overflow_and_a_high_threshold_are_clipping():
+    wrapped = (clean("fbb") * 18000).astype(np.int32).astype(np.int16)
+    assert "clipped" in checked(wrapped, "fbb").fault
+    assert "clipped" in checked(np.where(clean("fdg") > 0.35, clean("fdg"), 0), "fdg").fault
+
+
+def test_one_clipped_frame_is_named():
+    whole = as_scan(clean("fbb"))
+    frames = Frames((whole, as_scan(whole.voxels.clip(max=1.7)), whole), (1 / 3,) * 3)
+    pet = Pet(Realigned(frames, [np.eye(4)] * 3), whole, whole, "fbb", SETTINGS, 0)
+    fault = pet.checked(Warp(KNOTS.points()), None).result.fault
+    assert fault.startswith("frame 2 of the 3 that are used is clipped")
+
+
+def test_an_empty_slice_counts_along_any_axis_but_only_in_the_brain():
+    x, _, z = np.moveaxis(POINTS, -1, 0)
+    assert "missing a slice" in checked(clean("fdg") * (x != 20), "fdg").fault
+    assert checked(clean("fdg") * (z != -86), "fdg").fault is None
+
+
+@pytest.mark.parametrize(
+    ("centres", "place"),
+    [
+        ([(-28, -64, -38)], "on the left"),
+        ([(28, -64, -38)], "on the right"),
+        ([(0, -62, -32)], "in the midline"),
+        ([(-28, -64, -38), (28, -64, -38)], "on both sides"),
+    ],
+)
+def test_a_cerebellar_infarct_is_refused_with_its_side_whatever_the_reference(centres, place):
+    infarct = np.any([ball(centre, 17) for centre in centres], axis=0)  # of 21 ml each
+    fault = checked(scanned("fbb", np.where(infarct, 0.15, 1)), "fbb", "pons").fault
+    assert fault.startswith(f"the reference region is damaged {place} (whole cerebellum)")
+
+
+def test_fdg_is_refused_only_for_damage_to_the_reference_in_use():
+    cerebellum = np.pad(centiloid_voi("WhlCbl"), 12)
+    diaschisis = scanned("fdg", np.where(cerebellum & (POINTS[..., 0] < 0), 0.7, 1))
+    assert checked(diaschisis, "fdg").fault is None
+    assert checked(diaschisis, "fdg", "pons").fault is None
+    assert "damaged on the left" in checked(diaschisis, "fdg", "cerebellar_grey").fault
+    pontine = scanned("fdg", np.where(ball([7, -26, -34], 11), 0.1, 1))
+    assert "damaged on the right (pons)" in checked(pontine, "fdg", "pons").fault
+
+
+def test_a_cerebellum_without_any_uptake_is_damaged_rather_than_out_of_view():
+    cerebellum = np.isin(tissue(), [Tissue.CEREBELLAR_GREY, Tissue.CEREBELLAR_WHITE])
+    assert "damaged on both sides" in checked(clean("fbb") * ~cerebellum, "fbb").fault
+
+
+@pytest.mark.parametrize(
+    ("tracer", "radius_mm", "factor", "reason"),
+    [("fbb", 48, 0.1, "stroke: .* on the left"), ("fdg", 19, 9, "tumour: .* on the left")],
+)
+def test_a_lesion_that_can_mislead_the_fit_is_named(tracer, radius_mm, factor, reason):
+    lesion = ball([-42, -12, 18], radius_mm) & (OUTSIDE_MM < 0)
+    result = normalise(as_scan(scanned(tracer, np.where(lesion, factor, 1))), tracer, SETTINGS)
+    assert result.uptake is None
+    assert re.search(reason, result.fault)
+
+
+@pytest.mark.parametrize("kind", ["frontotemporal", "stroke", "uncorrected, reconstructed"])
+def test_real_heads_that_the_first_fit_turns_over(data, kind):
+    scan, tracer, settings, _ = faults.faulty_scan(kind, 0)
+    result = normalise(scan, tracer, settings)
+    expected = "right reason" if faults.KINDS[kind].reason else "passed"
+    assert faults.outcome(kind, result.fault) == expected
+    assert np.diag(result.warp.slopes().mean(axis=(0, 1, 2))).min() > 0.4  # it is upright
+
+
+@pytest.mark.parametrize(("name", "tracer"), [("fdg", "fdg"), ("florbetaben", "fbb")])
+def test_real_pet_passes_in_mni_space_and_is_refused_once_attenuated(data, name, tracer):
+    scan = read_scan(data / f"group-pet/{name}.nii.gz")
+    assert normalise(scan, tracer, SETTINGS, in_mni=True).fault is None
+    voxels = MNI.resample(scan.filled().voxels, scan.affine, order=1)
+    head = ndimage.binary_dilation(voxels > 0.2 * voxels.max(), iterations=5)
+    water = ndimage.binary_fill_holes(head) * Tissue.SOFT
+    dimmed = exports.uncorrected_depth(Scan(voxels, MNI.affine), water, np.random.default_rng(0))
+    result = normalise(Scan(dimmed.astype(np.float32), MNI.affine), tracer, SETTINGS)
+    assert "not corrected for attenuation" in result.fault
+
+
+def _degenerate():
+    empty = np.zeros((50, 50, 45))
+    spot = empty.copy()
+    spot[25, 25, 25] = 1e30
+    noise = np.random.default_rng(0).random(empty.shape)
+    return {
+        "empty": (empty, "no brain"),
+        "unmeasured": (empty * np.nan, "no brain"),
+        "constant": (empty + 1, "no brain"),
+        "one hot voxel": (spot + 1e-3, "no brain"),
+        "one slice": (noise[:, :, :1], "all its slices"),
+        "huge": (noise * 3e38, "scale factor"),
+    }
+
+
+@pytest.mark.parametrize("name", _degenerate())
+def test_a_degenerate_image_gets_a_reason_and_no_warning(name):
+    voxels, reason = _degenerate()[name]
+    with pytest.raises(ScanError, match=reason):
+        normalise(Scan(voxels.astype(np.float32), np.diag([4.0, 4, 4, 1])), "fdg", SETTINGS)
+
+
+def test_a_stray_huge_voxel_is_left_out():
+    voxels = clean("fdg").copy()
+    voxels[60, 60, 60], voxels[0, 0, 0] = 1e30, -3e38
+    assert checked(voxels, "fdg").fault is None
