@@ -28,44 +28,45 @@ def inspect_frame(frame: Scan, warp: Warp, amyloid: bool) -> Export:
     knots = warp.positions(KNOTS)
     indices = np.rint(frame.grid.indices(knots)).astype(int)
     seen = ((indices >= 0) & (indices < frame.voxels.shape)).all(axis=-1)
-    values = np.zeros(KNOTS.shape)
+    values = np.full(KNOTS.shape, np.nan)
     values[seen] = np.nan_to_num(frame.voxels[tuple(indices[seen].T)])
-    distance, upper = outside_mm(3), KNOTS.points()[..., 2] > 0  # above the face
-    brain = seen & (distance < -4)
+    brain = seen & (outside_mm(3) < -4)
     if brain.sum() < 1000 or (bright := float(np.quantile(values[brain], 0.9))) <= 0:
         return Export()
+    missing = max(_empty_slices(frame, indices[brain], bright, axis) for axis in range(3))
+    levels = len(np.unique(values[brain]))
+    if levels <= 16:  # a mask, or a frame of very few counts, piles up at every value
+        return Export(missing_slices=missing)
 
-    head = crop(frame, knots[brain], 30)
-    floor = float(np.nanmin(head.voxels))
-
-    def at_floor(region: np.ndarray) -> float:
-        return float(((values == floor) & region & seen).sum() / max((region & seen).sum(), 1))
-
-    clipped_bottom, step = 0.0, 0.0
-    if np.min(head.voxels, where=head.voxels > 0, initial=np.inf) > 0.2 * bright:
-        clipped_bottom = at_floor(distance < -10)  # a threshold has emptied all that is dimmer
-    # Where only negative noise was set to zero, half of the air lies above the floor.
-    if at_floor((distance > 20) & upper) > 0.85:
-        first, second = _entry(head, floor, bright)
-        inside = at_floor(distance < -10)
-        # A mask's edge can look the same once it is resampled, but masks spare the ventricles.
-        has_scalp = at_floor((distance > 8) & (distance < 14)) < 0.9
-        eight_bit = len(np.unique(values[brain])) <= 256
-        if first > 0.025 and (inside > 0 or (eight_bit and has_scalp)):
-            step = second
-        if second > 0.04 and inside > 0.003:
-            step = second
-        if step:
-            clipped_bottom = inside
-    overflowed = float((values[brain] < -0.7 * bright).mean())  # as signed integers do
     # Splines leave ripples on a plateau, which take a wide band. Amyloid PET can be that even.
     piled = [_piled_at_top(values[brain], band) for band in ([0.02] if amyloid else [0.02, 0.06])]
-    return Export(
-        clipped_top=max(*piled, overflowed),
-        clipped_bottom=clipped_bottom,
-        floor_step=step,
-        missing_slices=max(_empty_slices(frame, indices[brain], bright, axis) for axis in range(3)),
-    )
+    overflowed = float((values[brain] < -0.7 * bright).mean())  # as signed integers do
+    clipped_bottom = step = 0.0
+    if levels > 64:  # with fewer, a single count is a step
+        clipped_bottom, step = _floor(crop(frame, knots[brain], 30), values, bright, levels <= 256)
+    return Export(max(*piled, overflowed), clipped_bottom, step, missing)
+
+
+def _floor(head: Scan, values: np.ndarray, bright: float, eight_bit: bool) -> tuple[float, float]:
+    """`clipped_bottom` and `floor_step`, given the `values` at the knots, with NaN where unseen."""
+    floor, distance = float(np.nanmin(head.voxels)), outside_mm(3)
+
+    def at_floor(region: np.ndarray) -> float:
+        seen = region & np.isfinite(values)
+        return float((values[seen] == floor).sum() / max(seen.sum(), 1))
+
+    inside = at_floor(distance < -10)
+    # Where only negative noise was set to zero, half of the air lies above the floor.
+    if at_floor((distance > 20) & (KNOTS.points()[..., 2] > 0)) > 0.85:
+        first, second = _entry(head, floor, bright)
+        # A mask's edge can look the same once it is resampled, but masks spare the ventricles.
+        has_scalp = at_floor((distance > 8) & (distance < 14)) < 0.9
+        is_plain = first > 0.025 and (inside > 0 or (eight_bit and has_scalp))
+        is_resampled = second > 0.04 and inside > 0.003
+        if is_plain or is_resampled:
+            return inside, second
+    is_thresholded = np.min(head.voxels, where=head.voxels > 0, initial=np.inf) > 0.2 * bright
+    return (inside if is_thresholded else 0), 0
 
 
 def _piled_at_top(values: np.ndarray, band: float) -> float:

@@ -94,7 +94,8 @@ class Findings:
                     f"{image} is clipped: {frame.clipped_top:.0%} of the brain is saturated at "
                     f"the top of its range; {_EXPORT_AGAIN}"
                 )
-            if frame.floor_step or frame.clipped_bottom > _MOST_CLIPPED:
+            is_cut = frame.floor_step or frame.clipped_bottom > _MOST_CLIPPED
+            if is_cut and self.shading < 1:  # strong shading empties the middle of the head too
                 return (
                     f"{image} is clipped: its low values were cut off, as by a display window or "
                     f"a threshold; {_EXPORT_AGAIN}"
