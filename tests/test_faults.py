@@ -149,6 +149,12 @@ def test_a_cerebellar_infarct_is_refused_with_its_side_whatever_the_reference(ce
     assert fault.startswith(f"the reference region is damaged {place} (whole cerebellum)")
 
 
+def test_an_infarct_under_the_cerebellum_is_found_though_the_warp_leaves_it_out():
+    infarct = ball([27, -64, -62], 27) & np.pad(centiloid_voi("WhlCblBrnStm"), 12)
+    result = normalise(as_scan(scanned("fbb", np.where(infarct, 0.15, 1))), "fbb", SETTINGS)
+    assert "the reference region is damaged on the right" in result.fault
+
+
 def test_fdg_is_refused_only_for_damage_to_the_reference_in_use():
     cerebellum = np.pad(centiloid_voi("WhlCbl"), 12)
     diaschisis = scanned("fdg", np.where(cerebellum & (POINTS[..., 0] < 0), 0.7, 1))

@@ -97,7 +97,9 @@ class Pet:
             shading = attenuation.shading(sampled, warp, amyloid)
             if not measured.has_contrast_of(self.tracer):  # another tracer can pass for shading
                 shading = min(shading, attenuation.shading(sampled, warp, not amyloid))
-        findings = Findings.of(self.frames, sampled, warp, reference, amyloid, shading)
+        findings = Findings.of(
+            self.frames, self.mean, sampled, warp, reference, amyloid=amyloid, shading=shading
+        )
         fault = quality.fault(measured, findings, self.tracer)
         warped = np.nan_to_num(sampled) if fault else fill_edges(sampled)
         figures = vars(measured) | findings.figures() | self.frames.figures(warp)

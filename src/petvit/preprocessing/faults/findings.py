@@ -11,8 +11,10 @@ from petvit.preprocessing.faults.lesions import Comparison, Damage, Lesion
 from petvit.preprocessing.motion import Realigned
 from petvit.preprocessing.reference import Reference
 from petvit.preprocessing.registration.warp import Warp
+from petvit.scans.scan import Scan
 
 _MOST_CLIPPED = 0.03
+_MOST_LOSS = 0.03
 _EXPORT_AGAIN = "export it again with its full range of values, as 16-bit or floating-point numbers"
 _LEAVE_OUT = "look at the scan, and leave it out"
 
@@ -32,19 +34,32 @@ class Findings:
     def of(
         cls,
         frames: Realigned,
+        mean: Scan,
         warped: np.ndarray,
         warp: Warp,
         reference: Reference,
+        *,
         amyloid: bool,
         shading: float,
     ) -> "Findings":
-        """Examine a scan's frames, and their mean on the MNI grid with NaN where unmeasured."""
-        comparison = Comparison.of(warped, amyloid)
+        """Examine a scan's frames, their mean, and that on the MNI grid; NaN where unmeasured."""
+        comparison, cerebellum = Comparison.of(warped, amyloid), centiloid_voi("WhlCbl")
         regions = {}
         if reference.mask.sum() < 0.5 * brain_mask().sum():  # in a larger one, disease is expected
             regions[reference.name] = reference.mask
         if amyloid:  # Centiloids are relative to it, whatever the reference
-            regions["whole cerebellum"] = centiloid_voi("WhlCbl")
+            regions["whole cerebellum"] = cerebellum
+        damages = {name: comparison.damage(mask) for name, mask in regions.items()}
+        if cerebellar := [name for name, mask in regions.items() if cerebellum[mask].mean() > 0.9]:
+            # A warp takes an infarct at the surface for the outline, so look without one too.
+            # Only a one-sided loss counts then, since the size of the cerebellum varies.
+            linear = warp.linear(brain_mask() & ~cerebellum)
+            unwarped = Comparison.of(linear.resample(mean), amyloid)
+            for name in cerebellar:
+                damage = unwarped.damage(regions[name])
+                is_one_sided = damage.asymmetry > 0.6 * _most_asymmetry(amyloid)
+                if is_one_sided and damage.loss > _MOST_LOSS >= damages[name].loss:
+                    damages[name] = damage
         return cls(
             frames=[
                 inspect_frame(frame, warp.then(matrix), amyloid)
@@ -53,7 +68,7 @@ class Findings:
             shading=shading,
             cold=comparison.cold(),
             hot=comparison.hot(),
-            references={name: comparison.damage(mask) for name, mask in regions.items()},
+            references=damages,
             amyloid=amyloid,
         )
 
@@ -128,9 +143,9 @@ class Findings:
 
     def reference_fault(self) -> str | None:
         for name, damage in self.references.items():
-            if damage.loss > 0.03 and damage.lost_ml > 1.2:
+            if damage.loss > _MOST_LOSS and damage.lost_ml > 1.2:
                 found = f"a dark part takes {damage.loss:.0%} of its uptake"
-            elif damage.asymmetry > (0.12 if self.amyloid else 0.2):
+            elif damage.asymmetry > _most_asymmetry(self.amyloid):
                 found = f"that side is {damage.asymmetry:.0%} lower than the other"
             else:
                 continue
@@ -139,3 +154,8 @@ class Findings:
                 way_out = f"Centiloids need that region, so {_LEAVE_OUT}"
             return f"the reference region is damaged {damage.place} ({name}): {found}; {way_out}"
         return None
+
+
+def _most_asymmetry(amyloid: bool) -> float:
+    """FDG is allowed more, since disease of one hemisphere dims the opposite cerebellum."""
+    return 0.12 if amyloid else 0.2

@@ -38,6 +38,13 @@ class Warp:
         """The warp to another scan, given the 4x4 matrix from this scan to that."""
         return Warp(nib.affines.apply_affine(matrix, self.knots).astype(np.float32))
 
+    def linear(self, region: np.ndarray) -> "Warp":
+        """The affine transform that is closest to this one over a region of the MNI grid."""
+        points, used = KNOTS.points(), region[::3, ::3, ::3]
+        design = np.c_[points[used], np.ones(used.sum())]
+        matrix = np.linalg.lstsq(design, self.positions(KNOTS)[used])[0]
+        return Warp((points @ matrix[:3] + matrix[3]).astype(np.float32))
+
     def in_brain(self) -> np.ndarray:
         """Where the brain's share of `KNOTS` lies in the scan, shaped (N, 3)."""
         return self.positions(KNOTS)[brain_mask()[::3, ::3, ::3]]
