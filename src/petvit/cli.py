@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import petvit
 from petvit.errors import PetvitError
-from petvit.startup import importing
+from petvit.startup import importing, quiet_libraries
 
 app = typer.Typer(
     help="From raw brain PET to a cross-validated Alzheimer's classifier. For research only.",
@@ -37,6 +37,9 @@ Orientation = Annotated[
     Option(metavar="LAS|RAS|...", help="Where the voxel axes point, if a file does not record it."),
 ]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="The disease class.")]
+Control = Annotated[
+    str | None, Option(metavar="CLASS", help="The healthy class, which z-scores start from.")
+]
 Recipe = Annotated[str, Option(metavar="NAME|FILE.toml", help="The settings to start from.")]
 Settings = Annotated[
     list[str] | None,
@@ -62,6 +65,14 @@ Label = Annotated[
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="Your own name for subject, date, diagnosis..."),
+]
+Meanings = Annotated[
+    list[str] | None,
+    Option("--meaning", metavar="'WORDS=CLASS'", help="What a diagnosis means; repeatable."),
+]
+Keep = Annotated[
+    list[str] | None,
+    Option("--keep", metavar="COLUMN", help="Bring a column that was left behind; repeatable."),
 ]
 Dates = Annotated[str | None, Option(metavar="ORDER", help="day-first, month-first or year-first.")]
 Level = Annotated[
@@ -120,6 +131,7 @@ def run(
     output: Output,
     tracer: Tracer = None,
     positive: Positive = None,
+    control: Control = None,
     orientation: Orientation = None,
     recipe: Recipe = "default",
     settings: Settings = None,
@@ -131,6 +143,8 @@ def run(
     tables: Tables = None,
     label: Label = None,
     columns: Columns = None,
+    meanings: Meanings = None,
+    keep: Keep = None,
     dates: Dates = None,
     level: Level = None,
     horizon: Horizon = 36,
@@ -197,6 +211,8 @@ def cohort(
     tables: Tables = None,
     label: Label = None,
     columns: Columns = None,
+    meanings: Meanings = None,
+    keep: Keep = None,
     dates: Dates = None,
     level: Level = None,
     horizon: Horizon = 36,
@@ -256,6 +272,7 @@ def compare(
     ] = None,
     tracer: Tracer = None,
     positive: Positive = None,
+    control: Control = None,
     settings: Settings = None,
     jobs: Jobs = None,
     device: Device = "auto",
@@ -309,19 +326,24 @@ def _call(command: str, debug: bool, **arguments: Any) -> Any:
 
     before = signal.signal(signal.SIGTERM, terminated)  # as a cluster stops a job
     try:
-        with importing():
-            from petvit.workflows.usage import check_usage
+        with quiet_libraries():
+            with importing():
+                from petvit.workflows.usage import check_usage
 
-            check_usage(command, given)
-            function = getattr(petvit, command)
-        result = function(**given)
+                check_usage(command, given)
+                function = getattr(petvit, command)
+            result = function(**given)
     except KeyboardInterrupt:
         _say("Stopped. Finished work is kept: repeat the command to carry on.", err=True)
         raise typer.Exit(128 + stop) from None
     except Exception as error:
         if debug:
             raise
-        unforeseen = f"{type(error).__name__}: {error} (--debug shows where)"
+        during = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+        unforeseen = (
+            f"{type(error).__name__}: {error} (--debug shows where). petvit did not foresee this, "
+            f"so the fault may be its own.{during}"
+        )
         _say(f"Error: {error if isinstance(error, PetvitError) else unforeseen}", err=True)
         raise typer.Exit(2) from None
     finally:

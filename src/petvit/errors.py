@@ -29,6 +29,14 @@ def blaming(image: str) -> Iterator[None]:
         raise ScanError(f"the {image}: {error}") from None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python or torch, which raises a plain RuntimeError, failed to get memory."""
+    said = "can't allocate memory", "not enough memory", "out of memory", "bad_alloc"
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(words in str(error) for words in said)
+    )
+
+
 def listing(heading: str, problems: Sequence[str], most: int = 20) -> str:
     """Put several problems in one message, so that users can mend them all at once."""
     lines = [f"  - {problem}" for problem in problems[:most]]

@@ -33,6 +33,22 @@ def _rising(window: tuple[float, float]) -> tuple[float, float]:
     return window
 
 
+_Range = tuple[()] | Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+def usual_windows(reference: str) -> dict[str, tuple[float, ...]]:
+    """The ratios to a reference region that are shown as black and white, by setting.
+
+    The pons has far less FDG and far more amyloid tracer than the other regions. The windows of a
+    user's mask are empty here, and are worked out from the tissues that it covers.
+    """
+    fdg, amyloid = (0.3, 1.6), (0.4, 3.0)
+    if reference == "pons":
+        fdg, amyloid = (0.4, 2.2), (0.3, 2.2)
+    windows = {"fdg_window": fdg, "amyloid_window": amyloid}
+    return {name: window if reference in REFERENCES else () for name, window in windows.items()}
+
+
 def _lower(name: Any) -> Any:
     return name.lower() if isinstance(name, str) else name
 
@@ -73,7 +89,7 @@ class Preprocess(_Section):
     reference: Annotated[str, AfterValidator(_reference)]
     smoothing_mm: float = Field(ge=0, le=20)
     undo_smoothing: bool
-    window_minutes: tuple[()] | Annotated[tuple[float, float], AfterValidator(_rising)]
+    window_minutes: _Range
 
     @property
     def reference_mask(self) -> Path | None:
@@ -96,8 +112,8 @@ class Slices(_Section):
     stride: int = Field(ge=1)
     count: int = Field(ge=0)
     size: int = Field(ge=32, le=512)
-    fdg_window: Annotated[tuple[float, float], AfterValidator(_rising)]
-    amyloid_window: Annotated[tuple[float, float], AfterValidator(_rising)]
+    fdg_window: _Range
+    amyloid_window: _Range
 
 
 class Encoder(_Section):
@@ -153,6 +169,7 @@ class Evaluate(_Section):
     abnormal: Annotated[tuple[str, ...], BeforeValidator(_listed)]
     seed: int = Field(ge=0, lt=2**32)
     positive: str
+    control: str
 
 
 class Recipe(_Section):
@@ -193,8 +210,16 @@ class Recipe(_Section):
         return [rule for rule, broken in rules.items() if broken]
 
     def changed(self, settings: Settings) -> "Recipe":
-        """A copy with some settings changed."""
-        return _checked(_flat(self.model_dump()), parse_settings(settings))
+        """A copy with some settings changed. Windows that were not set follow the reference."""
+        changes = parse_settings(settings)
+        recipe = _checked(_flat(self.model_dump()), changes)
+        old, new = (usual_windows(r.preprocess.reference) for r in (self, recipe))
+        following = {
+            name: window
+            for name, window in new.items()
+            if f"slices.{name}" not in changes and getattr(self.slices, name) == old[name]
+        }
+        return recipe.model_copy(update={"slices": recipe.slices.model_copy(update=following)})
 
     def within(self, folder: Path) -> "Recipe":
         """A copy whose backbone and mask have absolute paths, if they are found from a folder."""

@@ -1,6 +1,8 @@
-"""Start a process quickly."""
+"""Start a process quickly and quietly."""
 
 import gc
+import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,3 +25,21 @@ def importing(freeze: bool = True) -> Iterator[None]:
             gc.freeze()
         if collecting:
             gc.enable()
+
+
+@contextmanager
+def quiet_libraries(logs: bool = True) -> Iterator[None]:
+    """Hide libraries' warnings, and with `logs` their log lines, unless PYTHONWARNINGS is set.
+
+    Users cannot act on them, and they can quote a header. petvit's own remarks are in its results.
+    """
+    if sys.warnoptions:
+        yield
+        return
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING if logs else before)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

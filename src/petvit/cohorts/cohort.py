@@ -27,10 +27,13 @@ class Entry:
     orientation: str = ""  # for those of its files that do not record it
     excluded: str = ""  # why the user left it out
     columns: Mapping[str, str] = field(default_factory=dict)  # its row, as text
+    tracer_assumed: bool = False  # nothing stated it, so it is the model's
+    same_as: str = ""  # another subject name, under which the same brain was found
 
     @property
     def person(self) -> str:
-        return person_of(self.subject)
+        """A key that all the scans of one person share, however they are named."""
+        return person_of(self.same_as or self.subject)
 
     @property
     def images(self) -> list[Source]:

@@ -7,16 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from petvit.cohorts.cohort import EXCLUDED, Entry
+from petvit.cohorts.cohort import Entry
+from petvit.cohorts.marks import YES, exclusion
 from petvit.cohorts.rows import Row
 from petvit.errors import PetvitError
 from petvit.scans.identity import dicom_tracer, recorded_tracer
 from petvit.scans.reading import Source
 from petvit.scans.sides import orientation_named
 from petvit.scans.tracers import tracer_named
-
-_YES = ("true", "yes", "y", "1", "x")
-_NO = ("", "false", "no", "n", "0", "0.0", "ok", "keep", "include", "pass")
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,7 @@ def entry_of(row: Row, given: Given) -> Entry:
     subject, session, mark = row.cells["subject"], row.cell("session"), row.cell("exclude")
     label = "-" if row.cells.get("label") == "-" else row.cell("label")
     images = {name: i.absolute() if isinstance(i, Path) else i for name, i in row.images.items()}
-    if subject and mark.casefold() not in _NO:  # whatever else is wrong with it
-        why = EXCLUDED + ("" if mark.casefold() in _YES else f": {mark}")
+    if subject and (why := exclusion(mark)):  # whatever else is wrong with it
         return Entry(subject, session, images.get("pet", Path()), "", label, excluded=why)
     needed = {"subject": subject, "pet": "pet" in images, "label": label or not given.labelled}
     if empty := [column for column, present in needed.items() if not present]:
@@ -48,15 +45,19 @@ def entry_of(row: Row, given: Given) -> Entry:
     space = row.cell("space").casefold() or "native"
     if not re.fullmatch(r"native|mni|mni152\w*", space):
         raise PetvitError(f"space is {row.cell('space')!r}; give native or MNI")
+    tracer = _stated_tracer(row, images["pet"], given)
+    if not tracer and not given.fallback_tracer:
+        raise PetvitError("no tracer is given; add a tracer column or give --tracer")
     return Entry(
         subject=subject,
         session=session,
         pet=images["pet"],
-        tracer=_tracer(row, images["pet"], given),
+        tracer=tracer or given.fallback_tracer,
+        tracer_assumed=not tracer,
         label=label,
         smoothed_mm=float(smoothed),
         in_mni=space != "native",
-        simulated=row.cell("simulated").casefold() in _YES,
+        simulated=row.cell("simulated").casefold() in YES,
         t1=images.get("t1"),
         ct=images.get("ct"),
         orientation=orientation_named(row.cell("orientation")) or given.orientation,
@@ -69,7 +70,8 @@ def require_file(image: Source) -> None:
         raise PetvitError(f"{image} does not exist or cannot be read")
 
 
-def _tracer(row: Row, pet: Source, given: Given) -> str:
+def _stated_tracer(row: Row, pet: Source, given: Given) -> str:
+    """The tracer by the table, the command or the scan's files; empty if none states it."""
     claims = {
         "the table": row.cell("tracer"),
         "--tracer": given.tracer,
@@ -80,7 +82,5 @@ def _tracer(row: Row, pet: Source, given: Given) -> str:
         raise PetvitError(
             "the tracer is " + " but ".join(f"{t} by {s}" for s, t in tracers.items())
         )
-    tracer = next(iter(tracers.values()), "") or dicom_tracer(pet) or given.fallback_tracer
-    if not tracer:
-        raise PetvitError("no tracer is given; add a tracer column or give --tracer")
-    return tracer_named(tracer)
+    tracer = next(iter(tracers.values()), "") or dicom_tracer(pet)
+    return tracer_named(tracer) if tracer else ""

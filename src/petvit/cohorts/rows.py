@@ -1,6 +1,8 @@
 """A cohort table, or bare scans, as rows of text and images."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +11,11 @@ from typing import TypeAlias
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
+from petvit.cohorts.people import is_global, person_of
 from petvit.errors import PetvitError
 from petvit.scans.formats import may_name_patient, stem
 from petvit.scans.reading import Source
-from petvit.storage.tables import read_table
+from petvit.storage.tables import is_missing, read_table
 
 Image: TypeAlias = str | os.PathLike[str] | SpatialImage
 Images: TypeAlias = Image | Sequence[Image]
@@ -20,7 +23,9 @@ Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Scans: TypeAlias = Table | Images
 
 _TABLES = (".tsv", ".csv", ".txt", ".xlsx")
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")
+_STUDY_CODE = re.compile(
+    r"([a-z]|sub|subj|subject|pat|patient|id|case|ses|session|visit|\d{3}_s)?[-_]?\d{1,5}", re.I
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +37,7 @@ class Row:
     def cell(self, column: str) -> str:
         """Empty if the column is absent, or the cell says that its value is missing."""
         text = self.cells.get(column, "")
-        return "" if text.casefold() in _MISSING else text
+        return "" if is_missing(text) else text
 
 
 def read_rows(
@@ -59,12 +64,36 @@ def read_rows(
                 "give one for each scan, in the same order"
             )
     rows = []
-    for at, pet in enumerate(sources):
-        named = isinstance(pet, Path) and not may_name_patient(pet)
-        subject = stem(pet) if isinstance(pet, Path) and named else f"scan-{at + 1}"
+    for at, (pet, subject) in enumerate(zip(sources, _subjects(sources), strict=True)):
         paired = {column: images[at] for column, images in others.items()}
         rows.append(Row(f"scan {at + 1}", {"subject": subject}, {"pet": pet} | paired))
     return "the scans", rows
+
+
+def _subjects(scans: list[Source]) -> list[str]:
+    """A name for each bare scan: its file's stem, or else its place in the list.
+
+    Files of one name in different folders are different people. A folder's name tells them apart
+    only if it is a study's code, since others are often the patient's name.
+    """
+    places = [s.resolve() if isinstance(s, Path) else at for at, s in enumerate(scans)]
+    names = [
+        stem(scan) if isinstance(scan, Path) and not may_name_patient(scan) else f"scan-{at + 1}"
+        for at, scan in enumerate(scans)
+    ]
+    for add_codes in (True, False):
+        holders = defaultdict(set)
+        for name, place in zip(names, places, strict=True):
+            holders[person_of(name)].add(place)
+        for at, (name, scan) in enumerate(zip(names, scans, strict=True)):
+            if len(holders[person_of(name)]) == 1 or is_global(person_of(name)):
+                continue
+            if not add_codes:
+                names[at] = f"{name} (scan {at + 1})"
+            elif isinstance(scan, Path):
+                codes = filter(_STUDY_CODE.fullmatch, scan.absolute().parent.parts[-3:])
+                names[at] = "_".join([*codes, name])
+    return names
 
 
 def _sources(images: Images) -> list[Source]:

@@ -45,6 +45,16 @@ class Model:
         return self.classes[-1]
 
     @property
+    def control(self) -> str:
+        """The class that z-scores and evidence start from, and that a vote falls back to."""
+        return self.recipe.evaluate.control
+
+    @property
+    def severity(self) -> tuple[int, ...]:
+        """Class numbers from the control to the most affected class."""
+        return severity_order(self.classes, self.control)
+
+    @property
     def prevalence(self) -> dict[str, float]:
         """Each class's share of the scans that the probabilities were calibrated on."""
         sizes = self.classifier.class_sizes
@@ -61,7 +71,7 @@ class Model:
     def decision_rule(self) -> str:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
         if self.classifier.name == "vote":
-            least, *others = (self.classes[number] for number in severity_order(self.classes))
+            least, *others = (self.classes[number] for number in self.severity)
             votes = self.recipe.classifier.votes
             steps = [f"{name} if more than {votes} slices say so" for name in reversed(others)]
             rule = ", otherwise ".join([*steps, least])
@@ -103,7 +113,7 @@ def fit_model(
         people_of(cohort),
         recipe.classifier,
         recipe.evaluate.seed,
-        severity_order(classes),
+        severity_order(classes, recipe.evaluate.control),
     )
     statistics = None
     if isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network):

@@ -15,7 +15,7 @@ from petvit.classifiers.calibration import Calibration
 from petvit.classifiers.fitting import Classifier, Voter
 from petvit.classifiers.projection import Projection
 from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer, Statistics
-from petvit.cohorts.labels import severity_order
+from petvit.cohorts.labels import severity_order, stage_of
 from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
 from petvit.model.model import Model
@@ -30,7 +30,7 @@ from petvit.storage.draft import Draft
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.images import nifti_gz
 
-FORMAT = 2
+FORMAT = 3
 
 _Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer, Norms)
 _SCORERS: dict[str, type[Scorer]] = {
@@ -80,6 +80,7 @@ def save_model(model: Model, draft: Draft) -> Recipe:
         "tracer": model.tracer,
         "classes": model.classes,
         "positive_class": model.positive,
+        "control_class": model.control,
         "class_sizes": fitted.class_sizes.tolist(),
         "sizes_with_updates": model.sizes.tolist(),
         "prevalence": model.prevalence,
@@ -134,17 +135,21 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
             {"preprocess": {"undo_smoothing": False, "tie_white_matter": False}}
         )
     name, classes = recipe.classifier.primary, tuple(description["classes"])
+    if description["format_version"] < 3:
+        recipe = recipe.changed({"evaluate.control": _control_before_format_3(classes)})
     sizes = np.array(description["class_sizes"], int)
     if (
         sizes.shape != (len(classes),)
         or sizes.min() < 1
         or classes[-1] != description["positive_class"]
+        or recipe.evaluate.control not in classes
         or description["tracer"] not in PROTOCOLS
     ):
         raise ValueError("model.json contradicts itself")
     classifier: Classifier | Voter
     if recipe.votes:
-        classifier = Voter.of(name, recipe.classifier, severity_order(classes), sizes)
+        severity = severity_order(classes, recipe.evaluate.control)
+        classifier = Voter.of(name, recipe.classifier, severity, sizes)
     else:
         classifier = Classifier(
             name,
@@ -169,6 +174,15 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         folder=folder,
         digest=key_of(description),
     )
+
+
+def _control_before_format_3(classes: tuple[str, ...]) -> str:
+    """The class whose scans an older model summed for its z-scores, which it does not name."""
+    stages = [stage_of(name[-1] if name[-1] in "+-" else name) for name in classes]
+    if None in stages and stages[-1] != 0:
+        return classes[0]
+    ranks = [1 if stage is None else stage for stage in stages]
+    return classes[ranks.index(min(ranks))]
 
 
 def _arrays(name: str, part: Any) -> list[tuple[str, np.ndarray]]:

@@ -120,6 +120,6 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
         f"training, scaling and tuning used training people only.",
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
         f"95% intervals come from {RESAMPLES:,} resamples of people.",
-        "Evidence maps attribute each held-out scan's log odds to its differences from the least "
-        "affected training class, along the path between them (Sundararajan 2017).",
+        "Evidence maps attribute each held-out scan's log odds to its differences from the control "
+        "class in training, along the path between them (Sundararajan 2017).",
     ]

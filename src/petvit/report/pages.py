@@ -12,7 +12,6 @@ import jinja2
 from markupsafe import Markup
 
 from petvit.classifiers.fitting import NAMES, in_a_sentence
-from petvit.cohorts.labels import severity_order
 from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import RESAMPLES
 from petvit.report.figures import rendered, roc_figures, training_figure
@@ -59,7 +58,6 @@ def _environment() -> jinja2.Environment:
         RESAMPLES=RESAMPLES,
         confusion_figure=confusion_figure,
         roc_figures=roc_figures,
-        severity_order=severity_order,
         script=Markup(script),
         script_hash=script_hash(script),
         training_figure=training_figure,

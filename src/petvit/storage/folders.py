@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from petvit.errors import PetvitError
-from petvit.storage.atomic import is_partial
 from petvit.storage.files import write_text
+from petvit.storage.locks import locked
 
 _OWNER, _LOCK = ".petvit", ".petvit.lock"
+_LEFT_BY_SYSTEMS = ("thumbs.db", "desktop.ini", "lost+found", "icon\r", "@eadir")  # as hidden files
 _FOLLOWERS = {"preprocess": ("run", "pretrain")}  # which may carry on in its folder
 _ADVICE = dict.fromkeys(
     (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "the disk or your quota is full; make room"
@@ -26,7 +27,8 @@ def output_folder(path: str | Path, command: str) -> Path:
             raise PetvitError(f"{folder} is a file; give a folder for the output")
         # A job that started at the same moment may be marking the folder, so the mark is read last.
         used = folder.exists() and any(
-            file.name != _LOCK and not is_partial(file) for file in folder.iterdir()
+            not file.name.startswith(".") and file.name.casefold() not in _LEFT_BY_SYSTEMS
+            for file in folder.iterdir()
         )
         if (folder / _OWNER).exists():
             owner = (folder / _OWNER).read_text().strip()
@@ -46,7 +48,7 @@ def output_folder(path: str | Path, command: str) -> Path:
 def claim(path: str | Path, command: str, alone: bool = True) -> Iterator[Path]:
     """Hold a folder for one command. Jobs that only add to the cache need not be `alone` in it."""
     folder = output_folder(path, command)
-    lock = FileLock(folder / _LOCK, timeout=0) if alone else nullcontext()
+    lock = locked(folder / _LOCK, wait=False) if alone else nullcontext()
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:

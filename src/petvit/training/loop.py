@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from petvit.encoding.backbone import FILES, save_network
 from petvit.encoding.devices import autocast, training_dtype
-from petvit.errors import PetvitError
+from petvit.errors import PetvitError, is_out_of_memory
 from petvit.storage.atomic import replacing
 from petvit.storage.files import file_hash
 from petvit.training.checkpoints import Progress, disk_errors, load_checkpoint, save_checkpoint
@@ -148,9 +148,7 @@ def _memory_advice(job: Job) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "alloc" not in str(
-            error
-        ):
+        if not is_out_of_memory(error):
             raise
         raise PetvitError(
             f"memory ran out with batches of {job.batch_size} slices at {job.size} pixels; share "

@@ -49,6 +49,7 @@ def compare(
     cohort: Table | None = None,
     tracer: str | None = None,
     positive: str | None = None,
+    control: str | None = None,
     settings: Settings = (),
     jobs: int | None = None,
     device: str = "auto",
@@ -68,7 +69,7 @@ def compare(
     if not 0 < len(given) <= _MOST or len(set(given)) < len(given):
         raise PetvitError(f"give from 1 to {_MOST} runs, each of them once")
     if cohort is None:
-        if changes or tracer or positive:
+        if changes or tracer or positive or control:
             raise PetvitError("finished runs cannot be changed; settings go with --cohort")
         names = [path.resolve().name for path in given]
         read = [
@@ -89,6 +90,7 @@ def compare(
                     folder / "runs" / name,
                     tracer=tracer,
                     positive=positive,
+                    control=control,
                     recipe=recipe,
                     jobs=jobs,
                     device=device,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
 
+import numpy as np
 import pandas as pd
 
 from petvit.brain.atlas import aal2
@@ -46,6 +47,11 @@ def write_derivatives(
             | {name: kept.get(name, "") for name in ("image", "transform")}
             | {"tracer": scan.entry.tracer}
             | scan.figures
+            | (
+                {"centiloid": np.nan, "no_centiloid": scan.no_centiloid}
+                if scan.no_centiloid
+                else {}
+            )
         )
     write_json(
         space.draft / "derivatives/dataset_description.json",

@@ -47,7 +47,7 @@ def norms_of(
         ((scan.volume(space.cache), scan.regional) for scan in scans),
         measured.read_by(recipe.classifier.primary),
         class_numbers([scan.entry for scan in scans], classes),
-        severity_order(classes),
+        severity_order(classes, recipe.evaluate.control),
         z_reference(scans[0].entry.tracer, recipe.preprocess)[1],
     )
 
@@ -107,7 +107,9 @@ class MapSums:
             if values is not None:
                 self._sums[label, kind] = self._sums.get((label, kind), np.float32(0)) + values
 
-    def means(self, classes: tuple[str, ...], slicer: Slicer) -> "GroupMaps":
+    def means(
+        self, classes: tuple[str, ...], severity: tuple[int, ...], slicer: Slicer
+    ) -> "GroupMaps":
         def mean(label: str) -> Maps:
             count, cells = self._counts[label], self._sums.get((label, "cells"))
             attention = attention_maps(None if cells is None else cells / count, slicer)
@@ -120,7 +122,7 @@ class MapSums:
             return np.var(own, axis=0) / max(len(own) - 1, 1)
 
         by_class = {label: mean(label) for label in classes}
-        least, *_, most = (classes[number] for number in severity_order(classes))
+        least, *_, most = (classes[number] for number in severity)
         overall = {"evidence": by_class[most]["evidence"] - by_class[least]["evidence"]}
         if "attention" in by_class[most]:
             overall["attention"] = np.mean([m["attention"] for m in by_class.values()], axis=0)

@@ -56,7 +56,7 @@ class FoldNetworks:
         self.study, self.start, self.scans = study, start, scans
         self.split, self.space = split, space
         self.truth = class_numbers(entries_of(scans), study.classes)
-        self.severity = severity_order(study.classes)
+        self.severity = severity_order(study.classes, study.recipe.evaluate.control)
         self.histories: dict[str, dict[str, list[Figures]]] = {}
         count = count or (split.count + 1 if split.roles is None else 1)
         self._trainers = Trainers(study.recipe, start.weights, scans, space, start.team, count)

@@ -15,7 +15,8 @@ from petvit.encoding.inside import watching_attention
 from petvit.encoding.slices import Slicer
 from petvit.encoding.votes import SliceReader
 from petvit.errors import PetvitError
-from petvit.recipe import Recipe
+from petvit.preprocessing.windows import scale_to_usual
+from petvit.recipe import Recipe, usual_windows
 from petvit.scans.tracers import is_amyloid
 from petvit.storage.cache import key_of, write_arrays
 from petvit.storage.images import voxels_of
@@ -29,9 +30,20 @@ _LOADING = threading.Lock()
 
 
 def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
-    s = recipe.slices
-    window = s.amyloid_window if is_amyloid(tracer) else s.fdg_window
+    s, name = recipe.slices, _window_setting(tracer)
+    if not (window := getattr(s, name)):
+        scale = scale_to_usual(recipe.preprocess, tracer)
+        window = tuple(round(end * scale, 2) for end in usual_windows("auto")[name])
     return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
+
+
+def with_window(recipe: Recipe, tracer: str) -> Recipe:
+    """The recipe with its window in numbers, so that a saved model keeps it."""
+    return recipe.changed({f"slices.{_window_setting(tracer)}": slicer_for(recipe, tracer).window})
+
+
+def _window_setting(tracer: str) -> str:
+    return "amyloid_window" if is_amyloid(tracer) else "fdg_window"
 
 
 def extractor_for(

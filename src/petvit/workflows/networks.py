@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 from petvit.classifiers.fitting import votes_needed
 from petvit.encoding.backbone import FILES, load_backbone, load_classifier, weights_digest
@@ -22,6 +21,7 @@ from petvit.recipe import Recipe
 from petvit.storage.atomic import replacing
 from petvit.storage.cache import key_of
 from petvit.storage.files import file_hash, write_text
+from petvit.storage.locks import locked
 from petvit.training import loop
 from petvit.training.dino import DinoJob
 from petvit.training.objective import Figures, Job
@@ -123,7 +123,7 @@ class Trainers:
         key = key_of(loop.VERSION, weights, scans, settings, vars(self._slicer))
         folder = self.space.cache.training / key
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):  # if another job is training this one, wait for its result
+        with locked(folder / "lock", wait=True):  # another job may be training this one
             if not loop.is_finished(folder):
                 job = kind(
                     folder=folder,

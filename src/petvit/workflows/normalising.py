@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 
 from petvit.brain.grid import MNI
 from petvit.cohorts.cohort import Entry
-from petvit.errors import PetvitError, ScanError, blaming
+from petvit.errors import PetvitError, ScanError, blaming, is_out_of_memory
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
@@ -42,9 +43,15 @@ def normalised(entry: Entry, key: str, settings: Preprocess) -> dict[str, Any] |
         outcome = _fitted(entry, settings, *read_images(entry, settings))
     except ScanError as error:
         outcome = str(error)
-    except (MemoryError, ArithmeticError, RuntimeError, np.linalg.LinAlgError) as error:
-        short = isinstance(error, MemoryError) or "alloc" in str(error)
-        outcome = "memory ran out" if short else f"its fit broke down ({type(error).__name__})"
+    except (np.linalg.LinAlgError, torch.linalg.LinAlgError):
+        outcome = "its fit broke down: the image has too little structure to place a brain in"
+    except Exception as error:
+        if not is_out_of_memory(error):  # petvit's own fault is no reason to leave a scan out
+            error.add_note(
+                f"It was working on {entry.name}, which an exclude column can leave out."
+            )
+            raise
+        outcome = "memory ran out"
     if scan_key(entry, key_parts(settings)) != key:
         raise PetvitError(
             f"the files of {entry.name} changed during the run, or a worker does not see them at "

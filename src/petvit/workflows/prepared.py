@@ -8,6 +8,7 @@ import numpy as np
 
 from petvit.cohorts.cohort import Entry
 from petvit.errors import PetvitError, listing
+from petvit.preprocessing.centiloid import why_no_centiloid
 from petvit.storage.cache import Cache
 from petvit.storage.images import voxels_of
 
@@ -43,6 +44,15 @@ class Prepared:
     @property
     def ok(self) -> bool:
         return not self.reason
+
+    @property
+    def no_centiloid(self) -> str:
+        """Why an amyloid scan that passed its checks gets no Centiloid value; usually empty."""
+        if "centiloid" not in self.figures:
+            return ""
+        start, end = self.figures["start_min"], self.figures["end_min"]
+        minutes = None if start is None or end is None else (start, end)
+        return why_no_centiloid(self.entry.tracer, self.entry.tracer_assumed, minutes)
 
     def files(self, cache: Cache) -> dict[str, bytes]:
         """As the contents of `.nii.gz` files."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from petvit.cohorts.marks import without_test_people
 from petvit.cohorts.reading import read_cohort, single_tracer
 from petvit.cohorts.routes import unused_images, with_images
 from petvit.cohorts.rows import Scans
@@ -49,13 +50,13 @@ def pretrain(
     recipe = recipe.changed(
         {"finetune.epochs": 0, "classifier.primary": "regional"} if recipe.votes else {}
     )
-    given = read_cohort(scans, tracer, orientation=orientation)
+    given, notes = without_test_people(read_cohort(scans, tracer, orientation=orientation))
     cohort, weights = (
         with_images(given, recipe.preprocess),
         starting_weights(recipe, single_tracer(given)),
     )
     earlier = backbone_roster(recipe.encoder.backbone)
-    notes = unused_images(given, recipe.preprocess) + training_notes(recipe)
+    notes += unused_images(given, recipe.preprocess) + training_notes(recipe)
     space = Workspace(output, "pretrain", jobs, progress, cache, scheduler, scans)
     folder = space.folder / "backbone"
     if Path(recipe.encoder.backbone) == folder:

@@ -72,7 +72,7 @@ class RunResult(PreprocessResult):
             tested = len(set(self.scores[model.classifier.name].outcomes.people))
             people = f"{model.roster.people} people to train and validate on, and {tested} to test"
         return [
-            f"{people}. Positive class: {model.positive}.",
+            f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
             *_score_lines(self.scores, model),
             f"Most evidence: {', '.join(self.regions['region'][:3])}",
             f"Model: {self.folder / 'model'}",

@@ -43,6 +43,7 @@ def run(
     *,
     tracer: str | None = None,
     positive: str | None = None,
+    control: str | None = None,
     orientation: str | None = None,
     recipe: str | Path | Recipe = "default",
     settings: Settings = (),
@@ -51,6 +52,8 @@ def run(
     tables: Table | Sequence[Table] = (),
     label: str | None = None,
     columns: Mapping[str, str] | Sequence[str] = (),
+    meanings: Mapping[str, str] | Sequence[str] = (),
+    keep: Sequence[str] = (),
     dates: str | None = None,
     level: int | None = None,
     horizon: float = 36,
@@ -73,13 +76,25 @@ def run(
     recipe = load_recipe(recipe, settings)
     if positive is not None:
         recipe = recipe.changed({"evaluate.positive": positive})
+    if control is not None:
+        recipe = recipe.changed({"evaluate.control": control})
     if features and recipe.trains:
         raise PetvitError(
             "--features needs a frozen network: a trained one has seen the scans, so any score "
             "made from its features would be inflated"
         )
     search = search_of(
-        tables, label, tracer, columns, dates, level, horizon, tolerance, keep_reverters
+        tables,
+        label,
+        tracer,
+        columns,
+        dates,
+        level,
+        horizon,
+        tolerance,
+        keep_reverters,
+        meanings,
+        keep,
     )
     table, gathered = _table_of(cohort, search)
     folds = 0 if recipe.evaluate.abnormal or recipe.evaluate.by_site else recipe.evaluate.folds
@@ -118,8 +133,11 @@ def run_study(study: Study, start: Start, space: Workspace, export: bool) -> Run
 
 def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
     if isinstance(cohort, pd.DataFrame) or not Path(cohort).expanduser().is_dir():
-        if search.tables or search.label or search.columns:
-            raise PetvitError("--table, --label and --column go with a folder, not a cohort table")
+        if search.tables or search.label or search.columns or search.meanings or search.keep:
+            raise PetvitError(
+                "--table, --label, --column, --meaning and --keep go with a folder, not a cohort "
+                "table"
+            )
         return cohort, None
     gathered = gather(Path(cohort).expanduser(), search)
     if "label" not in gathered.cohort:

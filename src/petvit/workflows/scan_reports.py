@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from petvit.classifiers.fitting import Classifier, Measurements
-from petvit.cohorts.labels import severity_order
 from petvit.explanation.evidence import Explainer
 from petvit.explanation.regions import region_table
 from petvit.model.model import Model
@@ -34,7 +33,7 @@ def report_scans(
     space: Workspace,
 ) -> tuple[pd.DataFrame, list[str], dict[str, Any] | None]:
     """Returns every scan's regions, each report's path and, for a single scan, its content."""
-    severity, answers = severity_order(model.classes), predictions.to_dict("records")
+    severity, answers = model.severity, predictions.to_dict("records")
     name, voi = z_reference(model.tracer, model.recipe.preprocess)
     explainer = _explainer(model, encoder.extractor)
     usual = explainer.inputs[None]
@@ -87,7 +86,7 @@ def report_scans(
 
 
 def _explainer(model: Model, extractor: Extractor) -> Explainer:
-    classifier, severity = model.classifier, severity_order(model.classes)
+    classifier, severity = model.classifier, model.severity
     if model.norms:
         return Explainer(classifier, extractor, severity, *model.norms.baseline(severity[0]))
     assert isinstance(classifier, Classifier)  # format 1 has only the mean of all its scans

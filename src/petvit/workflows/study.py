@@ -8,6 +8,7 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.labels import label_key, order_classes
+from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
 from petvit.errors import PetvitError, ScanError, listing
@@ -17,12 +18,11 @@ from petvit.model.model import people_of
 from petvit.model.roster import refuse_shared_scans
 from petvit.recipe import Evaluate, Recipe
 from petvit.storage.tables import header_key
+from petvit.workflows.measuring import with_window
 from petvit.workflows.normalising import read_images
 from petvit.workflows.prepared import Prepared, entries_of, reasons
 
 ABNORMAL = "abnormal"
-_ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_ROLES |= dict.fromkeys(("validation", "val", "valid", "validate", "dev"), "validation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +46,25 @@ def plan_study(given: Cohort, recipe: Recipe) -> Study:
         )
     everyone = merged(with_images(given, settings), recipe.evaluate)
     cohort = included(everyone)
-    classes = order_classes((entry.label for entry in cohort), recipe.evaluate.positive)
+    classes, control = order_classes(
+        (entry.label for entry in cohort), recipe.evaluate.positive, recipe.evaluate.control
+    )
+    recipe = recipe.changed({"evaluate": {"positive": classes[-1], "control": control}})
+    notes = unused_images(given, settings)
+    if has_split(cohort):
+        if recipe.evaluate.by_site or recipe.evaluate.repeats > 1:
+            raise PetvitError(
+                "the cohort's split column cannot go with evaluate.by_site or evaluate.repeats, "
+                "which would train on its test people; rename the column, or leave those unset"
+            )
+        recipe = recipe.changed({"evaluate.folds": 0})
+        notes.append(
+            "The split column was followed in place of folds, so its test people are not in the "
+            "saved model."
+        )
     _split(cohort, classes, recipe.evaluate)
     refuse_telling_mix(cohort, settings)
-    notes = unused_images(given, settings)
-    if recipe.evaluate.folds and any(entry.columns.get("split") for entry in cohort):
-        notes.append("The split column was not used; that takes evaluate.folds=0.")
-    recipe = recipe.changed({"evaluate.positive": classes[-1]})
-    return Study(everyone, classes, recipe, tracer, notes)
+    return Study(everyone, classes, with_window(recipe, tracer), tracer, notes)
 
 
 def refuse_copies(study: Study, keys: list[str]) -> None:
@@ -107,8 +118,8 @@ def _split(
     rows = labels[kept], people[kept], strata[kept]
     if settings.by_site:
         split = site_split(*rows, _column(cohort, "site")[kept], settings.seed)
-    elif not settings.folds and any(_column(cohort, "split")):
-        split = given_split(*rows, _roles(cohort)[kept], settings.seed)
+    elif has_split(cohort):
+        split = given_split(*rows, np.array(split_roles(cohort))[kept], settings.seed)
     else:
         split = split_people(
             *rows, settings.folds or settings.ratio, settings.seed, settings.repeats
@@ -126,10 +137,3 @@ def _split(
 
 def _column(cohort: Cohort, name: str) -> np.ndarray:
     return np.array([label_key(entry.columns.get(name, "")) for entry in cohort], str)
-
-
-def _roles(cohort: Cohort) -> np.ndarray:
-    words = _column(cohort, "split").tolist()
-    if odd := [f"{e.name}: {w!r}" for e, w in zip(cohort, words, strict=True) if w not in _ROLES]:
-        raise PetvitError(listing("the split column must say train, validation or test", odd))
-    return np.array([_ROLES[word] for word in words])

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.cohort import EXCLUDED, Cohort
 from petvit.encoding.backbone import is_folder
 from petvit.evaluation.scores import Estimate, Scores
 from petvit.model.model import Model
@@ -77,8 +77,21 @@ def write_history(
 def notes_on(scans: list[Prepared]) -> list[str]:
     """What a reader should know of the scans as a whole."""
     notes = []
-    if excluded := sum(bool(scan.entry.excluded) for scan in scans):
-        notes.append(f"The exclude column left out {excluded} of the scans.")
+    if marks := Counter(scan.entry.excluded for scan in scans if scan.entry.excluded):
+        reasons = [
+            f"{mark.removeprefix(f'{EXCLUDED}: ')!r} ({count})"
+            for mark, count in marks.most_common(10)
+            if mark != EXCLUDED
+        ]
+        taken = f" Taken as reasons: {', '.join(reasons)}." if reasons else ""
+        notes.append(f"The exclude column left out {marks.total()} of the scans.{taken}")
+    if assumed := [scan.entry for scan in scans if scan.entry.tracer_assumed]:
+        notes.append(
+            f"Nothing states the tracer of {len(assumed)} of the scans, so the model's, "
+            f"{assumed[0].tracer}, was assumed. Confirm it with --tracer."
+        )
+    for why, count in Counter(scan.no_centiloid for scan in scans if scan.no_centiloid).items():
+        notes.append(f"No Centiloid for {count} of the scans: {why}.")
     checked = [scan for scan in scans if scan.entry.label and not scan.entry.excluded]
     if failed := Counter(scan.entry.label for scan in checked if not scan.ok):
         sizes = sorted(Counter(scan.entry.label for scan in checked).items())
@@ -102,6 +115,7 @@ def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more
     outcomes = scores[model.classifier.name].outcomes
     content = {
         "positive_class": model.positive,
+        "control_class": model.control,
         "classes": model.classes,
         "tracer": model.tracer,
         "primary": model.classifier.name,

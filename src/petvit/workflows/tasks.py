@@ -1,6 +1,7 @@
 """What runs in another process. A Dask scheduler imports this too, so it stays light."""
 
 import hashlib
+import logging
 import os
 import pickle
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from petvit.errors import PetvitError
-from petvit.startup import importing
+from petvit.startup import importing, quiet_libraries
 
 
 @cache
@@ -33,7 +34,8 @@ def perform(caller: str, call: bytes) -> Any:
 
     threadpool_limits(1)
     torch.set_num_threads(1)
-    return function(*arguments)
+    with quiet_libraries(logs=False):
+        return function(*arguments)
 
 
 def serve(parent: int) -> None:
@@ -45,7 +47,8 @@ def serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with importing():
+    logging.disable(logging.WARNING)
+    with quiet_libraries(), importing():
         import_module("torch")
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

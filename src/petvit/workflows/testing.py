@@ -104,7 +104,7 @@ def examine(networks: FoldNetworks, prefixes: list[str]) -> Examined:
     checks = review(
         entries_of(scans), study.classes, split, scores, primary, held_out, recipe.evaluate, refit
     )
-    maps = sums.means(study.classes, slicer_for(recipe, study.tracer))
+    maps = sums.means(study.classes, networks.severity, slicer_for(recipe, study.tracer))
     return Examined(scores, maps, checks, norms_without(split.count if split.roles is None else 0))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from petvit.cohorts.marks import without_test_people
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
 from petvit.errors import PetvitError
@@ -47,6 +48,7 @@ def update(
     given = read_cohort(
         cohort, tracer, labelled=True, fallback_tracer=old.tracer, orientation=orientation
     )
+    given, notes = without_test_people(given)
     entries, encoder = matched(given, old), encoder_of(old, settings, device)
     space = Workspace(output, "update", jobs, progress, cache, scheduler, cohort)
 
@@ -59,10 +61,10 @@ def update(
         recipe = save_model(new, space.draft)
         tables = write_derivatives(prepared, recipe.preprocess, space)
         result = UpdateResult(
-            space.folder, *tables, new.simulated, notes_on(prepared), new, len(scans)
+            space.folder, *tables, new.simulated, notes_on(prepared) + notes, new, len(scans)
         )
         return write_summary(result, "update", prepared, recipe, space)
 
-    sources = old.digest, encoder.extractor.identity
+    sources = old.digest, notes, encoder.extractor.identity
     result = Preparation(entries, old.recipe.preprocess, space).then(work, *sources)
     return replace(result, model=load_model(space.folder))

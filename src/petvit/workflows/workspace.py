@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
+from petvit.startup import quiet_libraries
 from petvit.storage.cache import Cache
 from petvit.storage.draft import Draft
 from petvit.storage.folders import claim, output_folder
@@ -36,7 +37,11 @@ class Workspace:
     @contextmanager
     def claimed(self, alone: bool = True) -> Iterator[None]:
         """Hold the output folder, and keep this process within `jobs` threads meanwhile."""
-        with claim(self.folder, self.command, alone), threads(self.jobs):
+        with (
+            claim(self.folder, self.command, alone),
+            threads(self.jobs),
+            quiet_libraries(logs=False),
+        ):
             self.cache.sweep()
             yield
 
