@@ -22,8 +22,8 @@ from petvit.preprocessing.smoothing import unsmoothed
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
 
-VERSION = 2
-"""Part of every cache key. Raise it with any change to what `normalise` returns."""
+VERSION = 3
+"""Part of every cache key. Raise it with any change to how a scan is read, fitted or checked."""
 
 
 def normalise(

@@ -106,7 +106,7 @@ class Trainers:
 
     def _rows(self, mask: np.ndarray) -> list[int]:
         """In the order of their content, so that the order of the table changes nothing."""
-        return sorted(np.flatnonzero(mask).tolist(), key=lambda row: self.scans[row].key)
+        return sorted(np.flatnonzero(mask).tolist(), key=lambda row: self.scans[row].identity)
 
     def _run(
         self,
@@ -119,7 +119,7 @@ class Trainers:
         backbone, pretrained, weights = start
         rows = {name: tuple(self._rows(mask)) for name, mask in masks.items()}
         settings = settings | {"size": self.recipe.slices.size, "seed": self.recipe.evaluate.seed}
-        scans = {name: [self.scans[row].key for row in part] for name, part in rows.items()}
+        scans = {name: [self.scans[row].identity for row in part] for name, part in rows.items()}
         key = key_of(loop.VERSION, weights, scans, settings, vars(self._slicer))
         folder = self.space.cache.training / key
         folder.mkdir(parents=True, exist_ok=True)

@@ -15,11 +15,13 @@ from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
 from petvit.report.pictures import fit_picture
-from petvit.scans.identity import digest
+from petvit.scans.identity import digest, timing_facts
 from petvit.scans.reading import Source, read_pet, read_scan
 from petvit.scans.scan import Frames, Scan
 from petvit.storage.cache import key_of
 from petvit.storage.images import nifti_gz
+
+_IDENTITY_FORMAT = 2
 
 
 def key_parts(settings: Preprocess) -> dict[str, Any]:
@@ -30,10 +32,14 @@ def key_parts(settings: Preprocess) -> dict[str, Any]:
 
 
 def scan_key(e: Entry, settings: dict[str, Any], hashed: Callable[[Source], str] = digest) -> str:
-    """Checkpoints are found by these keys, so a change to them would orphan users' training."""
+    """A scan's key in the cache: its identity, a hyphen, and a hash of how it is now processed.
+
+    Checkpoints are found by the identity alone, so a change to that would orphan users' training.
+    """
     images = [None if image is None else hashed(image) for image in (e.pet, e.t1, e.ct)]
     facts = e.tracer, e.smoothed_mm, e.in_mni, e.orientation
-    return key_of(pipeline.VERSION, images, facts, settings)
+    identity = key_of(_IDENTITY_FORMAT, images, facts, settings)
+    return f"{identity}-{key_of(pipeline.VERSION, timing_facts(e.pet))[:8]}"
 
 
 def normalised(entry: Entry, key: str, settings: Preprocess) -> dict[str, Any] | str:
@@ -62,7 +68,8 @@ def normalised(entry: Entry, key: str, settings: Preprocess) -> dict[str, Any] |
 
 def read_images(entry: Entry, settings: Preprocess) -> tuple[Frames, Scan | None, Scan | None]:
     """Its PET, T1 and CT."""
-    pet = read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes)
+    beside = entry.t1, entry.ct
+    pet = read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes, beside)
     t1 = ct = None
     if entry.t1 is not None:
         with blaming("T1"):

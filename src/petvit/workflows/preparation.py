@@ -45,7 +45,15 @@ class Preparation:
             self._hashes.save()
             self._compute([key for key in self._entries if key not in self.space.cache])
             rows = [
-                (e.subject, e.session, e.label, e.simulated, e.excluded, [*e.columns.items()])
+                (
+                    e.subject,
+                    e.session,
+                    e.label,
+                    e.simulated,
+                    e.excluded,
+                    e.tracer_assumed,
+                    [*e.columns.items()],
+                )
                 for e in self.cohort
             ]
             everything = [rows, self.keys, self._unsettled, *sources]

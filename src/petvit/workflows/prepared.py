@@ -46,6 +46,11 @@ class Prepared:
         return not self.reason
 
     @property
+    def identity(self) -> str:
+        """The part of its key that stays the same from one release to the next."""
+        return self.key.partition("-")[0]
+
+    @property
     def no_centiloid(self) -> str:
         """Why an amyloid scan that passed its checks gets no Centiloid value; usually empty."""
         if "centiloid" not in self.figures:

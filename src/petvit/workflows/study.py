@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.covariates import check_covariates
 from petvit.cohorts.labels import label_key, order_classes
 from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
@@ -38,6 +39,7 @@ class Study:
 
 def plan_study(given: Cohort, recipe: Recipe) -> Study:
     settings, tracer = recipe.preprocess, single_tracer(given)
+    check_covariates(recipe.evaluate.covariates)
     known = {label_key(entry.label): entry.label for entry in included(given)}
     if unknown := [name for name in recipe.evaluate.abnormal if label_key(name) not in known]:
         raise PetvitError(
