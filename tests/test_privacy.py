@@ -42,6 +42,15 @@ PRIVATE = {
     "amyloid_reader": "Doe|Doe|Doe",
     "amyloid_date": "42156|42157|42200",
     "csf_id": "4455667|4455668|4455669",
+    "x21": "Leeds|Leeds|Leeds",
+    "area": "Leeds|York|Leeds",
+    "x22": "OKAFOR|OKAFOR|OKAFOR",
+    "x23": "doe, jo|doe, jo|doe, jo",
+    "x24": "J.D.|J.D.|J.D.",
+    "x25": "山田|山田|山田",
+    "pathologist": "doe|doe|doe",
+    "read_by": "Doe|Doe|Doe",
+    "csf_sample": "4455667|4455668|4455669",
     "x20": "/data/doe/a.nii|/data/doe/a.nii|/data/doe/a.nii",
 }
 HARMLESS = {
@@ -76,6 +85,12 @@ HARMLESS = {
     "raucher": "ja|nein|ja",
     "händigkeit": "rechts|rechts|links",
     "race": "White|Black or African American|Asian",
+    "lh_precuneus": "9012|8533|9820",
+    "superiorfrontal": "21012|19533|22820",
+    "sample_volume": "1200|1500|1350",
+    "kind": "Patient|Control|Patient",
+    "recruitment_source": "Clinic|Clinic|Clinic",
+    "gruppe": "Kontrolle|Demenz|Kontrolle",
     "lipid_profile": "normal|high|low",
 }
 

@@ -1,7 +1,8 @@
 """Whether a column could identify a person, judged by its header's words and by its values.
 
 No list holds every language's headers, so the values have the last word: text passes only as a
-category or under a clinical header, and long whole numbers only under a measurement's header.
+category that is no proper noun, or under a clinical header, and long whole numbers only under a
+measurement's header.
 """
 
 import re
@@ -33,11 +34,12 @@ _PERSONAL = _any_of(
     # Names, and people other than the patient.
     r"names? initials? initialen nom prenom nombre apellidos? nome cognome sobrenome \w*naam "
     r"\w*namn \w*navn imie nazwisko (etu|suku)?nimi jmeno prijmeni имя фамилия фио 姓名 氏名 名前 "
-    r"doctor physician clinician neurologist referrer reader rater examiner caregiver carer "
+    r"doctor physician clinician \w+ologist referrer reader rater examiner caregiver carer "
     r"informant partner spouse kin contact \w*arzt medecin "
     # Places, and ways to reach someone.
     r"address addr adresse? anschrift direccion indirizzo endereco adres osoite адрес 住所 地址 "
     r"street strasse rue city town village ort wohnort stadt ville ciudad citta woonplaats miasto "
+    r"residence county borough municipality gemeinde kommune? gps lat lng lon "
     r"город zip(code)? postcode postal(code)? plz postleitzahl cep latitude longitude e?mail "
     r"courriel correo (tele)?phone(number)? tel telefon\w* telefoon\w* mobile handy fax "
     # Numbers that hospitals and states give people.
@@ -51,14 +53,18 @@ _PERSONAL = _any_of(
 _NUMBERING = _any_of(
     r"id rid pid no nr num number \w*nummer numero code codigo codice identifier barcode", _WHOSE
 )
+_SPECIMENS = {"sample", "specimen", "tube", "bank"}  # last in a header, these are numbered too
 _SHARED_THING = _any_of(
     r"site cent(re|er) scanner tracer apoe4? genotype diagnosis dx icd(9|10|11)? group cohort "
-    r"visit drug medication"
+    r"visit drug medication camera vendor batch"
 )
 _MEASUREMENT = _any_of(
     r"\w*volum\w* \w*vol mm3? ml e?tiv icv tbv gmv wmv gm wm wmh csf \w*hipp\w* \w*pocamp\w* "
     r"[lr]?hc?v hc left right \w*brain\w* \w*[ck]rani[ae]l\w* ventri[ck]\w* entorhinal fusiform "
     r"midtemp amygdala thalamus caudate putamen cortex cortical matter lesion surface thickness "
+    r"[lr]h ctx lobe gyrus nucleus gr[ae]y \w*(front|tempor|pariet|occipit|centr)al\w* "
+    r"\w*cuneus \w*cingul\w* insula lingual cereb\w+ pons pallidum accumbens striatum callosum "
+    r"\w*subiculum dentate ca[1-4] roi\d* voxels? trem2 strem2 ykl40 neurogranin b12 ferritin "
     r"\w*abeta\w* a[bβ]4[02] \w?tau\d* amyloid nfl gfap plasma serum pg ng centiloids? suvr? dose "
     r"activity [km]?bq counts? platelets? score days duration interval steps kcal ms weight"
 )
@@ -68,12 +74,16 @@ _CLINICAL = _any_of(
     r"braak thal cerad fazekas atn visual read pet mri manufacturer model protocol phase arm "
     r"treatment aetiology etiology syndrome phenotype variant subtype mutation stage severity "
     r"status type result outcome class category cat level grade rating clinical primary final "
-    r"baseline bl sc at of ptethcat ptraccat ptmarry"
+    r"baseline bl sc at of ptethcat ptraccat ptmarry language recruitment condition "
+    r"gr(uppe|oupe|upp?o|oep) diagnos(e|i|tic|tico) geschlecht geslacht sex[eo] sesso"
 )
 _PLAIN_VALUE = _any_of(
     r"[a-z] [+-] yes no true false pos(itive)? neg(ative)? none unknown other (fe)?male left right "
     r"(ab)?normal mild moderate severe low medium high early late never former current present "
     r"absent (non-?)?carrier cn hc [el]?mci ad ftd dlb [ivx]{1,4} [eε]?[234]\W?[eε]?[234] "
+    r"ja nein oui non s[iíì] (healthy|control|patient|case)s? dementia placebo active (un)?treated "
+    r"good fair poor pass(ed)? fail(ed)? borderline equivocal elevated stable converter old young "
+    r"(a|non-?)?(typical|amnestic) married single widowed divorced missing train(ing)? test "
     r"([atn][+-]\s?)+ (0|[1-9]\d?\d?)\s?[/-]\s?\d{1,3}"
 )
 
@@ -93,6 +103,7 @@ _DATE = re.compile(
 )
 _YEAR = re.compile(r"(\d\d?[.,])?(19|20)\d\d([.,]\d+)?")
 _LONG_CODE = re.compile(r"(?:\d[\s()./-]{0,2}){6}")
+_INITIALS_OR_NAME = re.compile(r"([^\W\d_]\.\s?){2,3}|[^\W\d_]{2,}[,^]\s?[^\W\d_]{2,}")
 _MOST_WORDS = 6
 _MOST_CATEGORIES = 20
 
@@ -108,11 +119,10 @@ def why_private(header: str, people: Sequence[str], cells: Sequence[str]) -> str
         return "a birth date"
     if any(map(_PERSONAL.fullmatch, words)) and not _are_answers(cells, words):
         return "personal, by its header"
-    is_numbered = any(map(_NUMBERING.fullmatch, words))
+    is_numbered = any(map(_NUMBERING.fullmatch, words)) or bool(_SPECIMENS & set(words[-1:]))
     are_years = bool(cells) and all(map(_YEAR.fullmatch, cells))
-    if not (is_numbered or are_years) and all(
-        map(_SMALL_NUMBER.fullmatch, cells)
-    ):  # as most columns are
+    are_small = all(map(_SMALL_NUMBER.fullmatch, cells))
+    if are_small and not (is_numbered or are_years):  # as most columns are
         return ""
 
     holders = defaultdict(set)
@@ -129,10 +139,8 @@ def why_private(header: str, people: Sequence[str], cells: Sequence[str]) -> str
         return "dates or long codes"
     if (are_years or _are_codes(wholes)) and not any(map(_MEASUREMENT.fullmatch, words)):
         return "numbers that may be identifiers or dates"
-    if texts and not _are_categories(
-        texts, holders, words, among_numbers=len(numbers) > len(texts)
-    ):
-        return "names or free text"
+    if texts and not _are_categories(texts, holders, words, len(numbers) > len(texts)):
+        return "may be names, places or free text"
     return ""
 
 
@@ -156,6 +164,18 @@ def are_names(header: str, texts: Collection[str]) -> bool:
 def _is_full_name(text: str) -> bool:
     """Whether it has two capitalised words, as `Jo Doe`, `DOE^JO` and `Dr. Doe` have."""
     return sum(word[0].isupper() for word in re.findall(r"[^\W\d_]{2,}", text)) >= 2
+
+
+def _may_be_proper_noun(text: str) -> bool:
+    """Whether it is spelt as `Leeds`, `LEEDS`, `doe, jo` and `J.D.` are, or has no letter case."""
+    if _INITIALS_OR_NAME.fullmatch(text):
+        return True
+    for word in re.findall(r"[^\W\d_]{2,}", text):
+        is_caseless = word.lower() == word.upper()
+        is_capitalised = word.istitle() or (word.isupper() and len(word) > 4)
+        if (is_caseless or is_capitalised) and not _PLAIN_VALUE.fullmatch(word.casefold()):
+            return True
+    return False
 
 
 def _are_answers(texts: Collection[str], words: list[str]) -> bool:
@@ -189,9 +209,13 @@ def _are_categories(
     """Whether the `texts`, which are neither numbers nor plain answers, name kinds of people."""
     if any(len(text.split()) > _MOST_WORDS for text in texts):
         return False
-    known = (_CLINICAL, _SHARED_THING, _MEASUREMENT)
-    if words and all(any(kind.fullmatch(word) for kind in known) for word in words):
+    kinds = (_CLINICAL, _SHARED_THING, _MEASUREMENT)
+    known = [word for word in words if any(kind.fullmatch(word) for kind in kinds)]
+    if known and known == words:
         return True
+    is_explained = bool(set(known) - {"at", "of"}) and "by" not in words
+    if not is_explained and any(map(_may_be_proper_noun, texts)):
+        return False
     if any(_is_full_name(text) or re.search(r"\d{3}", text) for text in texts):
         return False
     rare = [text for text in texts if len(holders[text]) == 1]
