@@ -133,6 +133,34 @@ def test_a_visit_without_a_date_gives_only_lifelong_facts(find):
 
 
 @pytest.mark.parametrize(
+    ("subject", "lines"),
+    [
+        ("K1", ("subject,visit_date,diagnosis", "K1,,AD")),
+        ("031_S_0007", ("RID,VISCODE,USERDATE,DXCURREN", "7,m48,2019-06-01,3")),
+    ],
+)
+def test_visits_that_all_lack_a_date_label_no_dated_scan(find, subject, lines):
+    with pytest.raises(petvit.PetvitError, match="a visit has no date"):
+        find(subject, *lines)
+
+
+def test_an_undated_exclusion_holds_and_approvals_agree(find):
+    rows = "K1,2015-06-01,CN,", "K1,,,withdrew", "K2,2015-06-01,AD,no", "K2,2015-06-01,AD,passed"
+    result = find("K1 K2", "subject,date,diagnosis,exclude", *rows)
+    assert column(result, "exclude") == ["withdrew", "no"]
+
+
+def test_labels_that_are_numbers_are_told_from_their_counts(find):
+    result = find("K1 K2 K3", "subject,label", "K1,1", "K2,1", "K3,0")
+    assert "label 1: 2, label 0: 1." in str(result)
+
+
+def test_another_dementia_is_no_conversion(find):
+    result = find(*later("MCI"), "K0,2024-01-01,FTD", label="conversion")
+    assert column(result) == ["MCI-s"] and "months_to_conversion" not in result.cohort
+
+
+@pytest.mark.parametrize(
     ("header", "first", "second", "labels"),
     [
         ("ID,RID,VISCODE,EXAMDATE,DXCURREN", "8,7,bl,2015-06-01,1", "7,8,bl,2015-06-01,3", "CN AD"),

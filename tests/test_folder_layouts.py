@@ -36,7 +36,7 @@ def test_nothing_derived_is_a_t1_or_a_pet(tmp_path):
         "MPR__GradWarp__Mask MPRAGE_BrainMask MPRAGE_brainmask HarP_MPRAGE Hippocampal_Mask_MPR "
         "FreeSurfer_Cross-Sectional_Processing_T1 T1_Field_Mapping T1_3_Plane_Localizer "
         "B1-Calibration_Body_MPRAGE Spatially_Normalized,_Masked_and_N3_corrected_T1_image "
-        f"{AVERAGED}_Mask FDG_PET_Coreg,_warp,_norm"
+        f"Sagittal_MPRAGE_Phase {AVERAGED}_Mask FDG_PET_Coreg,_warp,_norm"
     )
     for description in derived.split():
         touch(leaf(tmp_path, 1, description) / "a.nii")
@@ -120,6 +120,32 @@ def test_frame_files_are_one_scan_and_dicom_may_be_named_img(tmp_path):
         result = search(scans, tables=tables)
         assert [pet.name for pet in result.cohort["pet"]] == ["1.nii", "2.nii", "3.nii", "K1", "K3"]
         assert result.exclusions["reason"].str.contains("keep them alone in a folder").sum() == 2
+
+
+def test_numbered_images_are_frames_only_if_their_names_say_so(tmp_path):
+    files = {"K1": "pet{}", "K2": "dyn{}", "K3": "pet_0000{}", "K4": "visit{}"}
+    for subject, name in files.items():
+        (tmp_path / subject).mkdir()
+        for number in range(1, 5):
+            image = nib.Nifti1Image(VOXELS, AFFINE)
+            image.to_filename(tmp_path / subject / f"{name.format(number)}.nii")
+    result = search(tmp_path, tables=pd.DataFrame({"subject": list(files)}))
+    assert result.cohort["subject"].tolist() == ["K2", "K3", *["K4"] * 4]
+    assert result.exclusions["reason"].str.contains("frames or visits").tolist() == [True] * 4
+
+
+def test_a_visits_name_does_not_make_another_person(tmp_path):
+    for name in ("p1/baseline/pet", "p1/follow-up/pet", "p2/visit1", "p2/visit2_fdg", "p3/pet"):
+        touch(tmp_path / f"{name}.nii")
+    assert search(tmp_path).cohort["subject"].tolist() == ["p1", "p1", "p2", "p2", "p3"]
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.nii", b""), ("a.v", b"MATRIX72v")])
+def test_damaged_files_do_not_stop_the_search(tmp_path, name, start):
+    for rid, description in enumerate(("ADNI_Brain_PET__Raw", "Own_name")):
+        (leaf(tmp_path, rid, description) / name).write_bytes(start + b"\xff" * 900)
+    result = search(tmp_path, level=2)
+    assert rids(result) == [0] and len(result.exclusions) == 1
 
 
 def test_a_folder_without_tables(tmp_path):

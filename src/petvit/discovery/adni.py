@@ -75,6 +75,8 @@ def _describe(scan: Found, description: str, files: list[str]) -> None:
         scan.tracer = scan.tracer or raw[1] or "fdg"
     elif T1_NAME.search(own) and not scan.tracer and "pet" not in words:
         scan.kind = "t1"
+        if "phase" in words:  # the signal's angle, which shows no anatomy
+            scan.problem = NOT_A_SCAN
     else:
         _describe_by_header(scan, files, named_pet=bool(scan.tracer) or "pet" in words)
 

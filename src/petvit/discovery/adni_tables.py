@@ -65,6 +65,12 @@ def is_as_issued(sheet: Sheet) -> bool:
     return bool(own_headers & set(sheet.headers))
 
 
+def lists_visits(sheet: Sheet) -> bool:
+    """Whether ADNI issued it with a row for each visit, whether or not it gives their dates."""
+    has_codes = bool({"viscode", "viscode2"} & set(sheet.headers))
+    return has_codes and (_is_export(sheet) or "userdate" in sheet.headers)
+
+
 def has_missing_codes(sheet: Sheet, header: str) -> bool:
     """Whether -1 and -4 mean missing in a column that fills no role. A Centiloid can be either."""
     other_texts = sheet.texts(header) - MISSING_CODES

@@ -30,7 +30,7 @@ def course(visits: Iterable[tuple[float, str]], rule: Rule) -> Course:
     after = sorted(visit for visit in visits if visit[0] > 0)
     limit, enough = rule.horizon + rule.tolerance, rule.horizon - rule.tolerance
     within = [diagnosis for months, diagnosis in after if months <= limit]
-    dementia = next((months for months, diagnosis in after if _STAGE[diagnosis] == 2), None)
+    converted = next((months for months, diagnosis in after if diagnosis == AD), None)
     followed, label, reason = after[-1][0] if after else 0, "", ""
     if not rule.keep_reverters and any(_STAGE[b] < _STAGE[a] for a, b in pairwise([MCI, *within])):
         reason = f"the diagnosis went back to a milder one by month {limit:g}"
@@ -46,4 +46,4 @@ def course(visits: Iterable[tuple[float, str]], rule: Rule) -> Course:
         reason = (
             f"no visit from month {enough:g} on shows MCI, and none by month {limit:g} dementia"
         )
-    return Course(label, reason, dementia, followed)
+    return Course(label, reason, converted, followed)

@@ -107,15 +107,20 @@ def _class_of(rows: list[Record]) -> str:
         if row.values["label"] == UNKNOWN:
             raise _Unexplained
         if row.values["label"] == EXCLUDED:
-            raise Unsettled(f"--meaning leaves out its diagnosis ({row.where})")
+            raise Unsettled(f"its diagnosis is left out by --meaning ({row.where})")
     return agreed(rows, "label")
 
 
 def _lacking(scan: Found, records: Records, name: str) -> str:
     if scan.person not in records.of:
         return "its subject is in no table"
-    dated = scan.day and any(record.is_visit for record in records.of[scan.person])
-    return f"the tables give no {name} " + (f"within {NEAR_DAYS} days of it" if dated else "for it")
+    visits = [record for record in records.of[scan.person] if record.is_visit]
+    if not (scan.day and visits):
+        return f"the tables give no {name} for it"
+    reason = f"the tables give no {name} within {NEAR_DAYS} days of it"
+    if undated := [visit for visit in visits if "label" in visit.values and not visit.day]:
+        return f"{reason}, and a visit has no date ({undated[0].where})"
+    return reason
 
 
 def add_covariates(labelled: Labelled, records: Records) -> None:

@@ -61,7 +61,7 @@ def _with_frames_joined(images: list[Found], folder: Path, has_tables: bool) -> 
     """One folder's images. If its PETs are a scan's numbered frames, the folder stands for them."""
     pets = [scan for scan in images if scan.kind == "pet" and not scan.problem]
     names = [stem(scan.path) for scan in pets]
-    if len(pets) < 2 or not frame_order(names):
+    if len(pets) < 2 or not (order := frame_order(names)):
         return images
     first, parent = pets[0], pets[0].path.parent
     if has_tables:
@@ -70,17 +70,31 @@ def _with_frames_joined(images: list[Found], folder: Path, has_tables: bool) -> 
         is_one_persons = "frame" in names[0].casefold()
     if not is_one_persons:
         return images
-    try:
-        with readable():
-            locate(parent)
-    except ScanError as error:
+    if problem := _why_not_one_scan(parent, [names[at] for at in order]):
         for scan in pets:
-            scan.problem = str(error)
+            scan.problem = problem
         return images
     if not has_tables:
         subject = subject_in(parent.relative_to(folder).parts) or "scan-1"
         first = replace(first, subject=subject, person="")
     return [replace(first, path=parent)]
+
+
+def _why_not_one_scan(folder: Path, names: list[str]) -> str:
+    """Why a folder of images with these `names`, in order, cannot be read as a scan's frames."""
+    say_frame = bool(frame_order(names[:2]))  # two pass only if their names say what they are
+    were_split = re.search(r"(\D0+|_00001)$", names[0])  # FSL and SPM number frames so
+    if not (say_frame or were_split):
+        return (
+            "its folder's numbered images may be frames or visits; name them frame1, frame2 or "
+            "visit1, visit2 and so on"
+        )
+    try:
+        with readable():
+            locate(folder)
+    except ScanError as error:
+        return str(error)
+    return ""
 
 
 def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:

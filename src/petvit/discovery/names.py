@@ -14,19 +14,8 @@ _SESSION = re.compile(r"(?<![a-z0-9])(?:ses|session|visit)[-_]([a-z0-9]+)", re.I
 _COUNTER = re.compile(
     r"(?<![a-z0-9])(ses|session|visit|run|series|frame|av|f)[-_][a-z0-9]+", re.IGNORECASE
 )
-_OF_IMAGES = (
-    "pet",
-    "ct",
-    "mr",
-    "mri",
-    "anat",
-    "scan",
-    "image",
-    "nifti",
-    "amyloid",
-    "brain",
-    "frames",
-)
+_OF_IMAGES = re.compile(r"pet|ct|mri?|anat|scan|image|nifti|amyloid|brain|frames")
+_VISIT = re.compile(r"\b(baseline|screening|follow ?up ?\d*|(ses|session|visit|timepoint) ?\d+)\b")
 
 
 def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] | None:
@@ -61,10 +50,11 @@ def subject_in(parts: Sequence[str]) -> str:
 
 
 def _names_no_one(part: str) -> bool:
-    words = re.findall(r"[^\W_]+", _SESSION.sub(" ", _DATE.sub(" ", part)).casefold())
+    plain = re.sub(r"[\W_]+", " ", _SESSION.sub(" ", _DATE.sub(" ", part)).casefold())
+    words = _VISIT.sub(" ", plain).split()
     # Eight digits may be a hospital's number as well as a date.
     return not part.isdecimal() and all(
-        word in _OF_IMAGES or T1_NAME.fullmatch(word) or tracer_in(word) for word in words
+        _OF_IMAGES.fullmatch(word) or T1_NAME.fullmatch(word) or tracer_in(word) for word in words
     )
 
 

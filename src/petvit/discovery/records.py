@@ -10,6 +10,7 @@ from functools import lru_cache
 import pandas as pd
 
 from petvit.cohorts.labels import label_key
+from petvit.cohorts.marks import exclusion
 from petvit.cohorts.people import is_global, person_of
 from petvit.discovery import adni_tables
 from petvit.discovery.columns import COVARIATES
@@ -35,7 +36,7 @@ class Record:
     session: str
     values: dict[str, str]  # by role or by name in the cohort; `label` is the wording's class
     wording: Wording | None
-    is_visit: bool  # its table has dates, so it speaks of one day even if its own is missing
+    is_visit: bool  # its table lists visits, so it speaks of one day even if that is not given
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class Records:
             )
             for header in (roles.get("date", ""), roles.get("scan_date", ""))
         )
-        is_visit = bool(days) or (layout.is_adni and "date" in roles)
+        is_visit = "date" in roles or (layout.is_adni and adni_tables.lists_visits(sheet))
         self.names |= dict.fromkeys(layout.carried.values())
         added = defaultdict(list)
         for where, cells in rows:
@@ -115,7 +116,9 @@ class Records:
             return same_session
         if scan.day and (near := nearest(records, scan.day)):
             return near
-        if lasting := [r for r in records if not r.is_visit and not (r.session and session)]:
+        # An exclusion that names no day holds for every scan of the person.
+        undated = [r for r in records if not r.is_visit or (name == "exclude" and not r.day)]
+        if lasting := [r for r in undated if not (r.session and session)]:
             return lasting
         unplaced = not scan.day and not (session and any(r.session for r in records))
         return records if name in _LIFELONG or unplaced else []
@@ -141,6 +144,8 @@ def agreed(records: Sequence[Record], name: str) -> str:
     texts = {label_key(text): text for text in sorted(r.values[name] for r in records)}
     if set(texts.values()) == {AD, OTHER_DEMENTIA}:  # only one of two tables gives the cause
         return OTHER_DEMENTIA
+    if name == "exclude" and not any(map(exclusion, texts.values())):  # as `no` and `passed`
+        return min(texts.values(), default="")
     if len(texts) > 1:
         rows = "; ".join(f"{r.where}: {r.values[name].strip()}" for r in records[:6])
         raise Unsettled(f"rows disagree about its {name} ({rows})")

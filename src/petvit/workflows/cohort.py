@@ -31,9 +31,11 @@ class CohortResult:
         table = self.cohort
         lines = [f"{len(table)} {table['tracer'][0]} scans of {table['subject'].nunique()} people."]
         if "label" in table:
-            lines.append(
-                ", ".join(f"{name} {n}" for name, n in table["label"].value_counts().items()) + "."
-            )
+            counts = [  # a label that is a number would run into its count
+                f"label {name}: {n}" if name[-1].isdigit() else f"{name} {n}"
+                for name, n in table["label"].value_counts().items()
+            ]
+            lines.append(", ".join(counts) + ".")
         lines += [
             f"{table[kind].count()} have a {kind.upper()}."
             for kind in ("t1", "ct")
