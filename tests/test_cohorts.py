@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from petvit import PetvitError
+from petvit.cohorts.cohort import EXCLUDED
 from petvit.cohorts.labels import order_classes
+from petvit.cohorts.marks import exclusion
 from petvit.cohorts.people import is_global, person_of
 from petvit.cohorts.reading import read_cohort
 from petvit.scans.tracers import tracer_named
@@ -106,11 +108,14 @@ def test_spellings_of_one_person():
         ("HC", "MCI", "AD"),
         ("Control", "FTD"),
         ("Aβ-", "Aβ+"),
+        ("MCI Aβ-", "MCI Aβ+"),
+        ("HC", "FTD", "AD"),
+        ("Normal", "DLB", "FTD", "AD"),
         ("normal", "abnormal"),
     ],
 )
 def test_the_disease_class_is_last(classes):
-    assert order_classes(reversed(classes)) == classes
+    assert order_classes(reversed(classes)) == (classes, classes[0])
 
 
 @pytest.mark.parametrize(
@@ -119,4 +124,62 @@ def test_the_disease_class_is_last(classes):
 def test_names_that_hide_the_disease_need_positive(classes):
     with pytest.raises(PetvitError, match="--positive"):
         order_classes(classes)
-    assert order_classes(classes, classes[0].lower())[-1] == classes[0]
+    assert order_classes(classes, classes[0].lower())[0][-1] == classes[0]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [("DLB", "FTD", "AD"), ("gesund", "FTD", "AD"), ("CN", "HC", "AD"), ("CN+", "MCI-", "AD")],
+)
+def test_a_control_that_no_name_shows_is_asked_for(classes):
+    with pytest.raises(PetvitError, match="control class; give --control"):
+        order_classes(classes)
+    for control in classes[:2]:
+        ordered, chosen = order_classes(classes, control=control.upper())
+        assert (ordered[0], chosen, ordered[-1]) == (control, control, "AD")
+
+
+def test_of_two_classes_either_one_settles_the_other():
+    assert order_classes("01", control="1") == (("1", "0"), "1")
+    assert order_classes("01", positive="1") == (("0", "1"), "0")
+    with pytest.raises(PetvitError, match="'2' is not a class; give --control"):
+        order_classes("01", control="2")
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["none", "Included", "PASSED", "QC passed", "not excluded", "0,0", "FALSCH", "--", "good"],
+)
+def test_words_that_keep_a_scan(mark):
+    assert exclusion(mark) == ""
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["yes", "1.0", "WAHR", "motion", "no consent", "not included", "did not pass", "yes: ok"],
+)
+def test_words_that_leave_a_scan_out(mark):
+    assert exclusion(mark).startswith(EXCLUDED)
+
+
+@pytest.mark.parametrize("mark", ["ok, slight motion", "no (checked twice)", "passed on review"])
+def test_a_mark_that_could_mean_either_is_asked_about(mark):
+    with pytest.raises(PetvitError, match="could keep the scan or drop it"):
+        exclusion(mark)
+
+
+@pytest.mark.parametrize(
+    ("files", "subjects"),
+    [
+        (["p1/pet.nii", "p2/pet.nii", "p2/other.nii"], ["p1_pet", "p2_pet", "other"]),
+        (["Surname/pet.nii", "Another/PET.nii"], ["pet (scan 1)", "PET (scan 2)"]),
+        (["a/p1/pet.nii", "a/p1/pet.nii"], ["pet"]),
+    ],
+)
+def test_bare_files_of_one_name_are_different_people(files, subjects, tmp_path):
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text("scan")
+    cohort = read_cohort([tmp_path / file for file in files], "fdg")
+    assert [entry.subject for entry in cohort] == subjects
+    assert len({entry.person for entry in cohort}) == len(subjects)

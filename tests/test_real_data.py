@@ -8,7 +8,8 @@ import petvit
 from benchmarks import heads
 from benchmarks.heads import mean_dice
 from petvit.brain.grid import read_image
-from petvit.preprocessing.fingerprint import same_brain, same_scan
+from petvit.preprocessing.fingerprint import same_scan
+from petvit.preprocessing.matching import could_be_one_brain, people_by_anatomy
 from petvit.preprocessing.pipeline import normalise
 from petvit.scans.reading import read_scan
 
@@ -43,7 +44,11 @@ def test_a_later_amyloid_scan_is_known_by_its_anatomy(data):
 
     loads = dict(zip(heads.head_names(), np.linspace(0, 1, 10), strict=False))
     first, later = (np.array([taken(n, x + rise) for n, x in loads.items()]) for rise in (0, 0.15))
-    np.testing.assert_array_equal(same_brain(later, first), np.eye(10))
+    pairs = np.ones((10, 10), bool)
+    np.testing.assert_array_equal(could_be_one_brain(later, first, pairs), np.eye(10))
+    names = np.array([f"{session} {number}" for session in "ab" for number in range(10)])
+    found = people_by_anatomy(np.r_[first, later], names, "fbb")
+    assert found == [[f"a {number}", f"b {number}"] for number in range(10)]
     assert not same_scan(later, first, first).any()
 
 

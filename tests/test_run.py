@@ -143,7 +143,7 @@ def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
         *training["subject"][6:],
     ]
     table = training.assign(subject=subjects, label=(labels * 6)[:16])
-    result = petvit.run(table, tmp_path / "out", positive=labels[2], **small)
+    result = petvit.run(table, tmp_path / "out", positive=labels[2], control=labels[0], **small)
     page = Page(result.report)
     assert "i" not in page.tags
     assert result.report.read_text().count("<script") == 1  # the sliders

@@ -76,8 +76,10 @@ def test_a_split_of_ones_own_is_checked():
         ("HC MCI AD", "MCI"),
         ("normal odd", "normal"),
         ("b a", "a"),
+        ("HC FTD AD", ""),
+        ("HC FTD AD", "HC"),
     ],
 )
 def test_the_vote_follows_severity_whichever_class_is_positive(names, positive):
-    classes = order_classes(names.split(), positive)
-    assert [classes[number] for number in severity_order(classes)] == names.split()
+    classes, control = order_classes(names.split(), positive)
+    assert [classes[number] for number in severity_order(classes, control)] == names.split()

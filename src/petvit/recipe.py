@@ -44,7 +44,7 @@ def usual_windows(reference: str) -> dict[str, tuple[float, ...]]:
     """
     fdg, amyloid = (0.3, 1.6), (0.4, 3.0)
     if reference == "pons":
-        fdg, amyloid = (0.4, 2.2), (0.3, 2.2)
+        fdg, amyloid = (0.4, 2.5), (0.3, 2.2)
     windows = {"fdg_window": fdg, "amyloid_window": amyloid}
     return {name: window if reference in REFERENCES else () for name, window in windows.items()}
 

@@ -24,6 +24,7 @@ class Model:
     classifier: Classifier | Voter
     statistics: Statistics | None  # for an ELM
     roster: Roster
+    people: int  # fewer than the roster's names, if someone had several
     sizes: np.ndarray  # each class's scans, those that `update` added included
     backbone_roster: Roster | None  # whom its backbone was pretrained on, before this study
     norms: Norms | None  # absent from format 1
@@ -130,6 +131,7 @@ def fit_model(
         statistics=statistics,
         roster=Roster.of(cohort, fingerprints, like=backbone_roster),
         backbone_roster=backbone_roster,
+        people=len(set(people_of(cohort))),
         sizes=classifier.class_sizes,
         norms=norms,
     )

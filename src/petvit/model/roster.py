@@ -11,10 +11,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from petvit.cohorts.cohort import Cohort
-from petvit.cohorts.people import is_global
+from petvit.cohorts.people import is_global, person_of
 from petvit.encoding.backbone import FILES, is_folder
 from petvit.errors import LeakageError, PetvitError, listing
-from petvit.preprocessing.fingerprint import same_brain, same_scan
+from petvit.preprocessing.fingerprint import same_scan
+from petvit.preprocessing.matching import could_be_one_brain, same_brains
 
 _FILE = "roster.safetensors"
 
@@ -47,12 +48,17 @@ class Roster:
         """Find a cohort's people on this roster.
 
         A name alone decides only if it is an ADNI identifier, since any study may have a
-        `sub-001`. Other names count when the anatomy agrees.
+        `sub-001`. Under another name that is on the roster, less likeness of anatomy is enough.
         """
         named = _hashes(cohort, self.salt)[:, None] == self.hashes
-        adni = np.array([is_global(entry.person) for entry in cohort])[:, None]
+        adni = np.array([is_global(person_of(entry.subject)) for entry in cohort])[:, None]
+        together, alike = np.r_[fingerprints, self.fingerprints], np.zeros_like(named)
+        is_new = np.arange(len(together)) < len(cohort)
+        for match in same_brains(together, is_new, cohort[0].tracer, len(cohort)):
+            alike[match.first, match.second - len(cohort)] = True
         signs = {
-            "same name and anatomy": named & same_brain(fingerprints, self.fingerprints),
+            "same anatomy": alike,
+            "same name and anatomy": could_be_one_brain(fingerprints, self.fingerprints, named),
             "same ADNI identifier": named & adni,
             "same scan": same_scan(fingerprints, self.fingerprints, self.fingerprints),
         }
@@ -107,7 +113,7 @@ def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
     pairs = [
         f"{cohort[first].name} and {cohort[second].name}"
         for first, second in np.argwhere(np.triu(same)).tolist()
-        if cohort[first].person != cohort[second].person
+        if person_of(cohort[first].subject) != person_of(cohort[second].subject)
     ]
     if pairs:
         heading = "the same scan appears under two subject names; remove one, or give both one name"
@@ -116,8 +122,9 @@ def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
 
 def _hashes(cohort: Cohort, salt: np.ndarray) -> np.ndarray:
     """A slow hash, since identifiers are short enough to be guessed one by one."""
+    people = [person_of(entry.subject) for entry in cohort]
     digests = {
         person: hashlib.pbkdf2_hmac("sha256", person.encode(), salt.tobytes(), 20_000, dklen=8)
-        for person in {entry.person for entry in cohort}
+        for person in set(people)
     }
-    return np.frombuffer(b"".join(digests[entry.person] for entry in cohort), "<i8")
+    return np.frombuffer(b"".join(digests[person] for person in people), "<i8")

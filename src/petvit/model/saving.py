@@ -83,6 +83,7 @@ def save_model(model: Model, draft: Draft) -> Recipe:
         "control_class": model.control,
         "class_sizes": fitted.class_sizes.tolist(),
         "sizes_with_updates": model.sizes.tolist(),
+        "people": model.people,
         "prevalence": model.prevalence,
         "threshold": model.threshold,
         "simulated": model.simulated,
@@ -158,6 +159,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
             _part("calibration", Calibration, arrays),
             sizes,
         )
+    roster = _part("roster", Roster, arrays)
     pretrained = "backbone_roster.salt" in arrays
     return Model(
         recipe=recipe,
@@ -167,7 +169,8 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         backbone_digest=description["backbone_sha256"],
         classifier=classifier,
         statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
-        roster=_part("roster", Roster, arrays),
+        roster=roster,
+        people=description.get("people", roster.people),
         backbone_roster=_part("backbone_roster", Roster, arrays) if pretrained else None,
         sizes=np.array(description.get("sizes_with_updates", sizes)),
         norms=_part("norms", Norms, arrays) if "norms.counts" in arrays else None,

@@ -8,6 +8,7 @@ from petvit.classifiers.fitting import Classifier, Measurements, by_part
 from petvit.classifiers.scorers import Network
 from petvit.cohorts.cohort import Cohort
 from petvit.errors import LeakageError, PetvitError, listing
+from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
 from petvit.model.norms import Norms
 from petvit.model.roster import Roster, refuse_shared_scans
@@ -38,12 +39,15 @@ def updated(
     inputs = classifier.projection(scans.features)
     statistics = model.statistics + classifier.scorer.statistics(*by_part(inputs, truth))
     sizes = model.sizes + np.bincount(truth, minlength=len(model.classes))
+    known = model.roster.recognise(cohort, fingerprints).trained_on
+    newcomers = {e.person for e in with_aliases(cohort, fingerprints) if e.subject not in known}
     return replace(
         model,
         classifier=replace(classifier, scorer=classifier.scorer.solved(statistics, sizes)),
         statistics=statistics,
         roster=model.roster.joined(Roster.of(cohort, fingerprints, like=model.roster)),
         norms=model.norms and model.norms + norms,
+        people=model.people + len(newcomers),
         sizes=sizes,
         simulated=model.simulated or any(entry.simulated for entry in cohort),
     )

@@ -26,7 +26,7 @@ _ROWS = 1000  # compared at a time, to bound the memory
 def fingerprint(warped: np.ndarray, warp: Warp) -> np.ndarray:
     """Bytes, from an unsmoothed scan on the MNI grid and the warp that put it there."""
     detail = (MNI.smooth(warped, 3) - MNI.smooth(warped, 6)).ravel()[_voxels()]
-    slopes = warp.slopes()[::3, ::3, ::3][tissues().brain[::9, ::9, ::9]]
+    slopes = warp.slopes()[::3, ::3, ::3][shape_points()]
     strain = (slopes.mT @ slopes)[:, *np.triu_indices(3)]  # the same in any pose
     shape = np.rint(128 + 200 * (strain - strain.mean(axis=0))).clip(0, 255).astype(np.uint8)
     return np.r_[np.packbits(detail > np.median(detail)), shape.ravel()]
@@ -38,8 +38,8 @@ def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.nd
     Very smooth scans all have a similar grain, so a pair must also be alike in how it differs
     from the `cohort`.
     """
-    first, second = _grain(these), _grain(those)
-    centre, same = _grain(cohort).mean(axis=0), np.zeros((len(these), len(those)), bool)
+    first, second = grain_of(these), grain_of(those)
+    centre, same = grain_of(cohort).mean(axis=0), np.zeros((len(these), len(those)), bool)
     for rows in (slice(at, at + _ROWS) for at in range(0, len(these), _ROWS)):
         plain = first[rows] @ second.T / _BITS
         near = (plain > 0.82).any(axis=0)
@@ -48,23 +48,19 @@ def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.nd
     return same
 
 
-def same_brain(these: np.ndarray, cohort: np.ndarray) -> np.ndarray:
-    """For each pair, whether grain or shape is more alike than that of different people.
-
-    In simulation, different people reach 0.08 in grain and 0.5 in shape.
-    """
-    grain, shape = (
-        _cosines(part(these), part(cohort), part(cohort).mean(axis=0)) for part in (_grain, _shape)
-    )
-    return (grain > 0.1) | (shape > 0.55)
-
-
-def _grain(fingerprints: np.ndarray) -> np.ndarray:
+def grain_of(fingerprints: np.ndarray) -> np.ndarray:
+    """A row of 1 and -1 for each fingerprint."""
     return 2 * np.unpackbits(fingerprints[:, : _BITS // 8], axis=1).astype(np.float32) - 1
 
 
-def _shape(fingerprints: np.ndarray) -> np.ndarray:
+def shape_of(fingerprints: np.ndarray) -> np.ndarray:
+    """A row for each fingerprint: six strains at each of the `shape_points`."""
     return fingerprints[:, _BITS // 8 :].astype(np.float32)
+
+
+def shape_points() -> np.ndarray:
+    """A mask of the brain on an 18 mm grid."""
+    return tissues().brain[::9, ::9, ::9]
 
 
 def _cosines(first: np.ndarray, second: np.ndarray, centre: np.ndarray) -> np.ndarray:

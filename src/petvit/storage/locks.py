@@ -24,7 +24,7 @@ def locked(path: Path, wait: bool) -> Iterator[None]:
         except OSError as error:
             if error.errno not in _NO_FLOCK:
                 raise
-            timeout = -1 if wait else _LEASE_S + 5
+            timeout = -1 if wait else 1.2 * _LEASE_S
             lease = SoftFileLease(f"{path}.lease", lease_duration=_LEASE_S, timeout=timeout)
             stack.enter_context(lease)
         yield

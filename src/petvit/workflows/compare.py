@@ -112,10 +112,12 @@ def _read(folder: Path, name: str) -> _Run:
         raise PetvitError(
             f"{folder} is not the output of a finished `petvit run`; to run recipes, give --cohort"
         ) from None
+    same_as = {name: names[0] for names in metrics.get("same_person", ()) for name in names}
     needed = ["subject", "fold", "label", "predicted", *(header_key(f"p_{c}") for c in classes)]
     path = folder / "classifiers.tsv"
     table = read_table(path if path.is_file() else folder / "predictions.tsv", needed)
     table.index = pd.MultiIndex.from_arrays([table["subject"].map(person_of), table["session"]])
+    table["person"] = table["subject"].replace(same_as).map(person_of)
     kinds = table.get("classifier", pd.Series(primary, table.index))
     answers = {kind: table[kinds == kind] for kind in dict.fromkeys([primary, *kinds])}
     return _Run(name, classes, primary, simulated, answers)
@@ -178,5 +180,5 @@ def _outcomes(table: pd.DataFrame, classes: list[str]) -> Outcomes:
         table[name].map(classes.index).to_numpy(int) for name in ("label", "predicted")
     )
     probabilities = table[[header_key(f"p_{name}") for name in classes]].to_numpy(float)
-    people = table.index.get_level_values(0).to_numpy(str)
+    people = table["person"].to_numpy(str)
     return Outcomes(truth, predicted, probabilities, people, table["fold"].to_numpy(int))

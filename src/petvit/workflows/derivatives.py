@@ -23,8 +23,9 @@ from petvit.workflows.workspace import Workspace
 
 def prefixes_of(scans: list[Prepared], chosen: list[Prepared]) -> list[str]:
     """The start of the file names of some of the scans."""
-    prefixes = dict(zip(scans, _prefixes(entries_of(scans)), strict=True))
-    return [prefixes[scan] for scan in chosen]
+    names = [(scan.entry.subject, scan.entry.session) for scan in scans]
+    prefixes = dict(zip(names, _prefixes(entries_of(scans)), strict=True))
+    return [prefixes[scan.entry.subject, scan.entry.session] for scan in chosen]
 
 
 def identities(cohort: Cohort) -> pd.DataFrame:

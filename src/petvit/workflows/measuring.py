@@ -27,13 +27,15 @@ from petvit.workflows.workspace import Workspace
 Extractor = features.FeatureExtractor | SliceReader
 
 _LOADING = threading.Lock()
+_HEADROOM = 1.2  # ratios to a small region vary more between people
 
 
 def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
     s, name = recipe.slices, _window_setting(tracer)
     if not (window := getattr(s, name)):
         scale = scale_to_usual(recipe.preprocess, tracer)
-        window = tuple(round(end * scale, 2) for end in usual_windows("auto")[name])
+        low, high = usual_windows("auto")[name]
+        window = round(low * scale, 2), round(high * scale * _HEADROOM, 2)
     return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
 
 

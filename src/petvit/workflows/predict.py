@@ -11,6 +11,7 @@ from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Images, Scans
 from petvit.encoding.votes import tally
 from petvit.evaluation.scores import Outcomes, Scores, score
+from petvit.model.aliases import alias_notes, aliases_in, with_aliases
 from petvit.model.model import Model, class_numbers, people_of
 from petvit.model.roster import Recognised, refuse_shared_scans
 from petvit.model.saving import load_model
@@ -78,6 +79,7 @@ def _predict(
             columns = (f"votes_{name}" for name in model.classes)
             votes = dict(zip(columns, tally(measured.features).T, strict=True))
         fingerprints = fingerprints_of(passed)
+        usable = with_aliases(usable, fingerprints)
         known = model.everyone.recognise(usable, fingerprints)
         scores = _external_test(
             usable, predicted, probabilities, fingerprints, known.trained_on, model
@@ -97,9 +99,15 @@ def _predict(
     space.draft.retire("metrics.json")
     if scores:
         write_metrics(
-            space.draft / "metrics.json", scores, model, simulated=simulated, **vars(known)
+            space.draft / "metrics.json",
+            scores,
+            model,
+            simulated=simulated,
+            same_person=aliases_in(usable),
+            **vars(known),
         )
-    common = space.folder, *tables, simulated, notes_on(prepared)
+    notes = notes_on(prepared) + alias_notes(usable, "each set counts as one person")
+    common = space.folder, *tables, simulated, notes
     result = PredictResult(*common, model, predictions, scores, regions, **vars(known))
     rows = predictions.to_dict("records")
     return write_summary(result, "predict", prepared, recipe, space, own=own, predictions=rows)

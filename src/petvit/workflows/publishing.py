@@ -4,6 +4,7 @@ import pandas as pd
 
 from petvit.evaluation.scores import Scores
 from petvit.evaluation.splits import UNTESTED
+from petvit.model.aliases import aliases_in
 from petvit.model.model import Model
 from petvit.report.brains import brain_views
 from petvit.report.figures import roc_figures, training_figure
@@ -92,6 +93,8 @@ def _write_tables(
 ) -> None:
     draft, split, scores = networks.space.draft, networks.split, result.scores
     folds = identities(entries_of(networks.scans)).assign(fold=split.folds[0])
+    if any(same_as := [scan.entry.same_as for scan in networks.scans]):
+        folds["same_as"] = same_as
     metrics = {(name,): scored.metrics for name, scored in scores.items()}
     tables = {
         "folds": folds if split.roles is None else folds.assign(split=split.roles),
@@ -108,5 +111,10 @@ def _write_tables(
             write_table(draft / f"{name}.tsv", table)
     checks = result.review.to_json()
     write_metrics(
-        draft / "metrics.json", scores, result.model, simulated=result.simulated, checks=checks
+        draft / "metrics.json",
+        scores,
+        result.model,
+        simulated=result.simulated,
+        checks=checks,
+        same_person=aliases_in(entries_of(networks.scans)),
     )

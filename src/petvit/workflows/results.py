@@ -67,10 +67,10 @@ class RunResult(PreprocessResult):
     def _findings(self) -> list[str]:
         model, settings = self.model, self.model.recipe.evaluate
         folds = self.predictions["fold"].nunique() if settings.by_site else settings.folds
-        people = f"{model.roster.people} people in {folds} folds"
+        people = f"{model.people} people in {folds} folds"
         if not folds:
             tested = len(set(self.scores[model.classifier.name].outcomes.people))
-            people = f"{model.roster.people} people to train and validate on, and {tested} to test"
+            people = f"{model.people} people to train and validate on, and {tested} to test"
         return [
             f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
             *_score_lines(self.scores, model),

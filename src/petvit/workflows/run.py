@@ -15,10 +15,10 @@ from petvit.discovery.options import Search, search_of
 from petvit.discovery.search import Gathered, gather
 from petvit.errors import PetvitError
 from petvit.evaluation.splits import UNTESTED
+from petvit.model.aliases import alias_notes
 from petvit.model.model import fit_model
-from petvit.model.roster import backbone_roster, refuse_seen, refuse_shared_scans
+from petvit.model.roster import backbone_roster, refuse_seen
 from petvit.model.saving import load_model, save_model
-from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.training.loop import train
 from petvit.training.team import join
@@ -169,7 +169,6 @@ def _networks(
     """Split the scans, and make sure that no tested person has been seen before."""
     scans, split = divide(prepared, study)
     cohort, fingerprints = entries_of(scans), fingerprints_of(scans)
-    refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, fingerprints))
     if roster := backbone_roster(study.recipe.encoder.backbone):
         tested = np.flatnonzero(split.folds[0] != UNTESTED).tolist()
         refuse_seen(roster, [cohort[row] for row in tested], fingerprints[tested])
@@ -203,6 +202,7 @@ def _study(networks: FoldNetworks, prepared: list[Prepared], export: bool) -> Ru
             advance()
     save_model(model, space.draft)
     notes = notes_on(prepared) + study.notes + training_notes(recipe)
+    notes += alias_notes(entries_of(scans), "each set is one person, and was kept in one fold")
     if capped := sum(scan.ok for scan in prepared) - len(scans):
         notes.append(f"evaluate.per_class left out {capped} scans, which folds.tsv does not list.")
     answers = answer_tables(networks, model, tested.scores)

@@ -12,16 +12,18 @@ from petvit.cohorts.labels import label_key, order_classes
 from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import refuse_telling_mix, unused_images, with_images
-from petvit.errors import PetvitError, ScanError, listing
+from petvit.errors import LeakageError, PetvitError, ScanError, listing
 from petvit.evaluation.folds import people_per_class
 from petvit.evaluation.splits import Split, given_split, site_split, split_people, within_cap
+from petvit.model.aliases import alias_notes, with_aliases
 from petvit.model.model import people_of
 from petvit.model.roster import refuse_shared_scans
+from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Evaluate, Recipe
 from petvit.storage.tables import header_key
 from petvit.workflows.measuring import with_window
 from petvit.workflows.normalising import read_images
-from petvit.workflows.prepared import Prepared, entries_of, reasons
+from petvit.workflows.prepared import Prepared, entries_of, fingerprints_of, reasons
 
 ABNORMAL = "abnormal"
 
@@ -91,13 +93,26 @@ def merged(cohort: Cohort, settings: Evaluate) -> Cohort:
 
 
 def divide(scans: list[Prepared], study: Study) -> tuple[list[Prepared], Split]:
-    """The scans that take part, of those that passed their checks, and their split."""
+    """The scans that take part, of those that passed their checks, and their split.
+
+    Subjects whose scans show one brain are split as one person.
+    """
     passed = [scan for scan in scans if scan.ok]
+    if passed:
+        cohort, fingerprints = entries_of(passed), fingerprints_of(passed)
+        refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, fingerprints))
+        passed = [
+            replace(scan, entry=entry)
+            for scan, entry in zip(passed, with_aliases(cohort, fingerprints), strict=True)
+        ]
     try:
         kept, split = _split(entries_of(passed), study.classes, study.recipe.evaluate)
     except PetvitError as error:
-        heading = "too many scans failed their checks (`petvit preprocess` shows their fits)"
-        raise PetvitError(f"{listing(heading, reasons(scans))}\n{error}") from error
+        causes = alias_notes(entries_of(passed), "each set is one person")
+        if len(passed) < len(included(study.cohort)) and not isinstance(error, LeakageError):
+            heading = "too many scans failed their checks (`petvit preprocess` shows their fits)"
+            causes.append(listing(heading, reasons(scans)))
+        raise type(error)("\n".join([*causes, str(error)])) from error
     return [scan for scan, keep in zip(passed, kept, strict=True) if keep], split
 
 
