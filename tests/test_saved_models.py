@@ -1,6 +1,8 @@
 """A model saved in each released format must keep giving the same answers."""
 
 import hashlib
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,15 @@ from petvit.classifiers.fitting import Measurements
 from petvit.preprocessing import fingerprint
 from petvit.workflows.measuring import extractor_for
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parent / "models" / f"format-{n}" for n in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / "models" / f"format-{n}" for n in (1, 2, 3))
+
+
+@pytest.fixture(scope="module")
+def raw_scans(tmp_path_factory):
+    """A healthy and an ill person whom none of the models has seen."""
+    folder = tmp_path_factory.mktemp("raw")
+    petvit.simulate(folder, people=2, effect=0.3, seed=8, progress=False)
+    return sorted(folder.glob("scans/*_pet.nii.gz"))
 
 
 def test_format_1_gives_the_probability_that_it_gave_when_saved():
@@ -41,10 +51,32 @@ def test_fingerprints_are_taken_at_the_voxels_of_format_1():
     assert hashlib.sha256(voxels).hexdigest()[:16] == "31661dbebe1ed78d"
 
 
-def test_format_2_gives_the_answers_that_it_gave_when_saved(tmp_path):
-    made = petvit.simulate(tmp_path / "scans", people=2, effect=0.3, seed=8, progress=False)
-    result = petvit.predict(FORMAT_2, made.cohort, tmp_path / "out", progress=False)
-    assert list(result.predictions["p_AD"]) == pytest.approx([0.117, 0.794], abs=0.01)
-    assert not result.trained_on
-    regions = result.regions.set_index(["subject", "region"]).loc["sub-002", "Temporal_Mid_L"]
-    assert list(regions[["evidence", "z"]]) == pytest.approx([0.107, -5.66], rel=0.05)
+@pytest.mark.parametrize(
+    ("folder", "control", "probabilities"),
+    [
+        (FORMAT_1, "CN", [0.116, 0.796]),
+        (FORMAT_2, "CN", [0.117, 0.794]),
+        (FORMAT_3, "well", [0.109, 0.594]),
+    ],
+    ids=["1", "2", "3"],
+)
+def test_raw_scans_get_the_answers_that_they_got(
+    folder, control, probabilities, raw_scans, quiet, tmp_path
+):
+    result = petvit.predict(folder, raw_scans, tmp_path, **quiet)
+    assert list(result.predictions["p_AD"]) == pytest.approx(probabilities, abs=0.01)
+    assert result.model.control == control and not result.trained_on
+    if folder == FORMAT_2:
+        regions = result.regions.query("region == 'Temporal_Mid_L'").iloc[1]
+        assert list(regions[["evidence", "z"]]) == pytest.approx([0.107, -5.66], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("classes", "control"), [(("FTD", "AD"), "FTD"), (("AD", "CN"), "CN"), (("x+", "x-"), "x-")]
+)
+def test_an_older_model_keeps_the_class_that_it_started_from(classes, control, tmp_path):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "model")
+    description = json.loads((folder / "model.json").read_text())
+    description |= {"classes": classes, "positive_class": classes[-1]}
+    (folder / "model.json").write_text(json.dumps(description))
+    assert petvit.load_model(folder).control == control
