@@ -12,8 +12,8 @@ import petvit
 from benchmarks import heads
 from petvit.brain.atlas import aal2
 from petvit.brain.grid import read_image
-from petvit.classifiers.fitting import Measurements
-from petvit.workflows.measuring import extractor_for
+from petvit.estimators.fitting import Features
+from petvit.stages.extract import extractor_for
 
 # The heads' own label for a structure, and the AAL2 regions that are the same structure.
 PLACES = {
@@ -62,7 +62,7 @@ def restoring(result, rng):
     extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.norms.baseline(0)[1]
 
     def log_odds(volume):
-        p = model.classifier.probabilities(Measurements(extractor(volume)[None], np.empty(0)))
+        p = model.classifier.probabilities(Features(extractor(volume)[None], np.empty(0)))
         return np.log(p[0, 1] / p[0, 0])
 
     falls = []

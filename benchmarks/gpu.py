@@ -23,9 +23,9 @@ from torchvision import transforms as T
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from petvit.encoding.devices import choose_device, training_dtype
-from petvit.encoding.features import FeatureExtractor
-from petvit.encoding.slices import Slicer
+from petvit.features.devices import choose_device, training_dtype
+from petvit.features.slices import Slicer
+from petvit.features.tokens import FeatureExtractor
 from petvit.training.dino import DinoJob, Head
 from petvit.training.loop import Trainer
 from petvit.training.supervised import FinetuneJob

@@ -14,11 +14,11 @@ import pandas as pd
 import petvit
 from benchmarks.timing import command
 from petvit.cohorts.reading import read_cohort
+from petvit.execution.workspace import Workspace
+from petvit.stages.extract import Encoder, features_key
+from petvit.stages.preprocess import Preprocessing
+from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.tables import read_table, write_table
-from petvit.workflows.measuring import Encoder, features_key
-from petvit.workflows.preparation import Preparation
-from petvit.workflows.prepared import Prepared
-from petvit.workflows.workspace import Workspace
 
 RECIPE = petvit.load_recipe()
 
@@ -35,8 +35,8 @@ def report(title, cohort, output):
 
 
 def preparation(cohort, output):
-    space = Workspace(output, "run", None, False)
-    return Preparation(read_cohort(cohort), RECIPE.preprocess, space)
+    workspace = Workspace(output, "run", None, False)
+    return Preprocessing(read_cohort(cohort), RECIPE.preprocess, workspace)
 
 
 def stand_ins(real, count, folder):
@@ -51,9 +51,9 @@ def stand_ins(real, count, folder):
     new, scans, cache = (
         preparation(folder / "cohort.tsv", folder / "run"),
         real.scans(),
-        real.space.cache,
+        real.workspace.cache,
     )
-    with new.space.claimed():
+    with new.workspace.claimed():
         for number, (entry, key) in enumerate(zip(new.cohort, new.keys, strict=True)):
             one, other = (
                 scans[at] for at in 2 * rng.integers(len(scans) // 2, size=2) + number % 2
@@ -62,12 +62,12 @@ def stand_ins(real, count, folder):
                 "fingerprint": rng.integers(256, size=one.fingerprint.shape, dtype=np.uint8),
                 "regional": (one.regional + other.regional) / 2,
             }
-            new.space.cache.put(key, arrays := cache.get(one.key) | own)
+            new.workspace.cache.put(key, arrays := cache.get(one.key) | own)
             first, second = (cache.get(features_key(scan, extractor)) for scan in (one, other))
             mixed = (first["features"] + second["features"]) / 2
             mixed += (0.2 * rng.standard_normal(mixed.shape, np.float32)).astype(np.float16)
-            scan = Prepared.of(entry, key, arrays)
-            new.space.cache.put(features_key(scan, extractor), first | {"features": mixed})
+            scan = PreprocessedScan.of(entry, key, arrays)
+            new.workspace.cache.put(features_key(scan, extractor), first | {"features": mixed})
     return folder / "cohort.tsv"
 
 

@@ -166,7 +166,10 @@ def back_to_mni():
     sizes = np.bincount(aal2().labels[brain_mask()])[1:]
     for _ in range(3):
         regional = normalise(heads.moved(fdg, rng), "fdg", SETTINGS).uptake.regional
-        for title, result in (("as its header places it", as_it_is), ("normalised", normalised)):
+        for title, result in (
+            ("as its header places it", as_it_is),
+            ("normalised", normalised),
+        ):
             change = abs(regional / result.uptake.regional - 1)
             print(
                 f"FDG against itself {title}: median {np.median(change):.1%}, "

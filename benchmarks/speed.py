@@ -16,8 +16,8 @@ from benchmarks import anatomy, heads
 from benchmarks.timing import command, timed
 from petvit.brain.grid import read_image
 from petvit.scans.scan import Scan
+from petvit.stages.extract import extractor_for
 from petvit.storage.tables import write_table
-from petvit.workflows.measuring import extractor_for
 
 
 def features(volumes):

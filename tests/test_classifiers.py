@@ -6,9 +6,9 @@ from sklearn.decomposition import PCA
 from sklearn.feature_selection import f_classif
 
 from petvit import LeakageError, load_recipe
-from petvit.classifiers.fitting import CLASSIFIERS, Measurements, fit_classifiers
-from petvit.classifiers.projection import PrincipalComponents, SliceComponents
-from petvit.classifiers.validation import cross_validate
+from petvit.estimators.fitting import CLASSIFIERS, Features, fit_classifiers
+from petvit.estimators.projection import PrincipalComponents, SliceComponents
+from petvit.estimators.validation import cross_validate
 from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.scores import score
 
@@ -18,7 +18,7 @@ SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
 def measured(rng, truth, separation, width=20):
     values = rng.normal(size=(len(truth), width))
     values[np.arange(len(truth)), truth] += separation
-    return Measurements(values.reshape(len(truth), -1, 4), values[:, :20].copy())
+    return Features(values.reshape(len(truth), -1, 4), values[:, :20].copy())
 
 
 def validate(scans, truth, people, folds=None):
@@ -39,7 +39,7 @@ def test_labels_drawn_at_random_per_person_give_chance():
         rng = np.random.default_rng(seed)
         truth = rng.permutation(np.arange(40) % 2)[people]
         values = rng.normal(size=(40, 60))[people] + 0.1 * rng.normal(size=(160, 60))
-        scans = Measurements(values.reshape(160, 15, 4), values)
+        scans = Features(values.reshape(160, 15, 4), values)
         honest.append(
             [(o.predicted == truth).mean() for o in validate(scans, truth, people).values()]
         )
@@ -120,13 +120,13 @@ def test_a_classifier_of_slices_averages_their_scores():
     rng, truth = np.random.default_rng(0), np.arange(250) % 2
     features = rng.normal(size=(250, 20, 6)) + 0.6 * truth[:, None, None] * np.eye(6)[0]
     settings = SETTINGS.model_copy(update={"unit": "slice", "nodes": 50})
-    scans = Measurements(features, features[:, 0])
+    scans = Features(features, features[:, 0])
     for fitted in fit_classifiers(
         ["elm", "knn", "svm"], scans[:50], truth[:50], np.arange(50), settings, 0
     ):
         predicted, probabilities = fitted.answer(scans[50:])
         assert (predicted == truth[50:]).mean() > 0.75  # a single slice gives 0.62
-        shuffled = Measurements(features[50:, ::-1], features[50:, 0])
+        shuffled = Features(features[50:, ::-1], features[50:, 0])
         np.testing.assert_allclose(fitted.probabilities(shuffled), probabilities, atol=1e-5)
 
 

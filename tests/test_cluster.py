@@ -8,8 +8,8 @@ from distributed import Client
 from processes import dask_cluster, entries, fatal_scan, finish, kill, start, until
 
 import petvit
+from petvit.execution import pools
 from petvit.storage.tables import write_table
-from petvit.workflows import pools
 
 
 def same_results(ours, theirs):

@@ -16,9 +16,9 @@ from petvit.brain.grid import MNI
 from petvit.cli import app
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.centiloid import why_no_centiloid
+from petvit.stages.extract import slicer_for
 from petvit.storage import locks
 from petvit.storage.folders import claim
-from petvit.workflows.measuring import slicer_for
 
 
 @pytest.mark.parametrize("own_mask", [False, True])

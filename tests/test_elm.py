@@ -6,7 +6,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_v
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from petvit import ELMClassifier
-from petvit.classifiers.elm import hidden_outputs
+from petvit.estimators.elm import hidden_outputs
 
 
 @parametrize_with_checks([ELMClassifier(), ELMClassifier(nodes=300, layers=3, ridge=0)])

@@ -8,11 +8,11 @@ from safetensors.torch import load_file, save_file
 
 from petvit import PetvitError, load_recipe
 from petvit.brain.grid import read_image
-from petvit.encoding.backbone import load_backbone
-from petvit.encoding.devices import choose_device
-from petvit.encoding.features import FeatureExtractor
-from petvit.encoding.slices import Slicer
-from petvit.workflows.measuring import extractor_for
+from petvit.features.backbone import load_backbone
+from petvit.features.devices import choose_device
+from petvit.features.slices import Slicer
+from petvit.features.tokens import FeatureExtractor
+from petvit.stages.extract import extractor_for
 
 PLANES = ("axial", "coronal", "sagittal")
 

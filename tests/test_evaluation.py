@@ -7,7 +7,7 @@ from sklearn import metrics
 from petvit import PetvitError
 from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.metrics import weighted_metrics
-from petvit.evaluation.scores import Outcomes, score
+from petvit.evaluation.scores import Predictions, score
 
 seeds = st.integers(0, 10_000)
 
@@ -24,7 +24,9 @@ seeds = st.integers(0, 10_000)
 def test_the_florbetaben_papers_table_4_follows_from_its_table_5(table_5, table_4):
     """Its first class, normal, is its positive one; ours is the last."""
     truth, predicted = (np.repeat(c, np.ravel(table_5)) for c in ([1, 1, 0, 0], [1, 0, 1, 0]))
-    scores = score(Outcomes(truth, predicted, np.eye(2)[predicted], np.arange(30), np.zeros(30)), 0)
+    scores = score(
+        Predictions(truth, predicted, np.eye(2)[predicted], np.arange(30), np.zeros(30)), 0
+    )
     ours = [scores[name].mean for name in ("accuracy", "recall", "precision", "f1")]
     assert ours == pytest.approx(table_4, abs=5e-5)
     assert scores.confusion[::-1, ::-1].tolist() == table_5
@@ -70,7 +72,7 @@ def noisy_outcomes(rng, people, copies=1):
         np.arange(people),
         np.arange(people) % 5,
     )
-    return Outcomes(*(np.repeat(column, copies, axis=0) for column in columns))
+    return Predictions(*(np.repeat(column, copies, axis=0) for column in columns))
 
 
 def test_more_scans_of_the_same_people_do_not_narrow_the_interval():
@@ -87,7 +89,7 @@ def test_the_interval_covers_the_true_value():
 
 def test_metrics_that_need_a_missing_class_are_none():
     truth = np.ones(4, int)
-    scores = score(Outcomes(truth, truth, np.eye(2)[truth], np.arange(4), truth), 0)
+    scores = score(Predictions(truth, truth, np.eye(2)[truth], np.arange(4), truth), 0)
     assert (scores["sensitivity"].mean, scores["auc"].mean, scores["specificity"].mean) == (
         1,
         None,

@@ -11,9 +11,9 @@ import pytest
 from processes import contents, entries, fatal_scan, finish, start, until
 
 import petvit
+from petvit.execution.parallel import each
+from petvit.execution.pools import Pool
 from petvit.storage.tables import write_table
-from petvit.workflows.parallel import each
-from petvit.workflows.pools import Pool
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import f_classif
 
-from petvit.classifiers import projection
-from petvit.classifiers.projection import PrincipalComponents
+from petvit.estimators import projection
+from petvit.estimators.projection import PrincipalComponents
 
 TRUTH = np.arange(300) % 2
 TRAIN = np.arange(300) % 5 > 0

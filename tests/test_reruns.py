@@ -16,17 +16,11 @@ from processes import contents, entries
 import petvit
 from petvit.cohorts.cohort import Entry
 from petvit.cohorts.reading import read_cohort
+from petvit.execution.workspace import Workspace
+from petvit.outputs import summaries
+from petvit.stages import explain, extract, hashing, preprocess, preprocess_scan
 from petvit.storage import files
-from petvit.workflows import (
-    explaining,
-    hashing,
-    measuring,
-    normalising,
-    preparation,
-    summaries,
-    testing,
-)
-from petvit.workflows.workspace import Workspace
+from petvit.study import cross_validation
 
 
 @pytest.fixture
@@ -43,11 +37,11 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, counted)
 
-    count(preparation, "normalised")
-    count(measuring.Encoder, "__call__")
-    count(testing, "fit_classifiers")
+    count(preprocess, "preprocess_scan")
+    count(extract.Encoder, "__call__")
+    count(cross_validation, "fit_classifiers")
     count(hashing, "digest")
-    count(explaining, "volume_contributions")
+    count(explain, "volume_contributions")
     monkeypatch.setattr(files, "_SETTLED_NS", 2 * 10**7)
     return counts
 
@@ -55,13 +49,13 @@ def work(monkeypatch):
 @pytest.fixture
 def study(trained, training, small, tmp_path):
     """Runs in a folder whose cache starts with the preprocessing and features of 12 scans."""
-    space = Workspace(tmp_path / "out", "run", 1, False, small["cache"])
+    workspace = Workspace(tmp_path / "out", "run", 1, False, small["cache"])
     cohort = read_cohort(training[:12])
-    scans = preparation.Preparation(cohort, trained.model.recipe.preprocess, space).scans()
-    measuring.measure(scans, measuring.Encoder.of(trained.model.recipe, "fdg", "auto"), space)
+    scans = preprocess.Preprocessing(cohort, trained.model.recipe.preprocess, workspace).scans()
+    extract.measure(scans, extract.Encoder.of(trained.model.recipe, "fdg", "auto"), workspace)
     (tmp_path / "out/cache").mkdir(parents=True)
     (tmp_path / "out/.petvit").write_text("run")
-    for name in space.cache.used:
+    for name in workspace.cache.used:
         shutil.copy(small["cache"] / name, tmp_path / "out/cache")
 
     def run(table=training[:12], **changes):
@@ -114,7 +108,7 @@ def test_more_scans_or_another_classifier_redo_only_their_part(study, training, 
     before = times(study().folder)
     work.clear()
     folder = study(training[:14]).folder
-    assert (work["normalised"], work["__call__"], work["digest"]) == (2, 2, 2)
+    assert (work["preprocess_scan"], work["__call__"], work["digest"]) == (2, 2, 2)
     work.clear()
     assert study(training[:14], classifier_primary="svm").model.classifier.name == "svm"
     assert set(work) == {"fit_classifiers"}
@@ -123,7 +117,7 @@ def test_more_scans_or_another_classifier_redo_only_their_part(study, training, 
             assert (file.stat().st_mtime_ns == written) != ("evidence" in file.name)
     work.clear()
     study(training[:14], slices_stride=20)
-    assert (work["normalised"], work["__call__"]) == (0, 14)
+    assert (work["preprocess_scan"], work["__call__"]) == (0, 14)
     assert len(entries(folder)) == 3 * 14
 
 
@@ -139,7 +133,7 @@ def test_damaged_entries_are_rebuilt(study, work):
         file.write_text("[1")
     work.clear()
     pd.testing.assert_frame_equal(study().predictions, first.predictions, atol=1e-6)
-    assert (work["normalised"], work["__call__"]) == (1, 1)
+    assert (work["preprocess_scan"], work["__call__"]) == (1, 1)
     np.testing.assert_equal({file: dict(np.load(file)) for file in sound}, sound)
 
 
@@ -187,13 +181,13 @@ def test_a_file_changed_under_its_old_size_and_time_is_noticed(training, work, t
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_kept(training, tmp_path, monkeypatch):
-    path, read = Path(shutil.copy(training["pet"][0], tmp_path)), normalising.read_images
+    path, read = Path(shutil.copy(training["pet"][0], tmp_path)), preprocess_scan.read_images
 
     def replaced(*arguments):
         shutil.copy(training["pet"][1], path)
         return read(*arguments)
 
-    monkeypatch.setattr(normalising, "read_images", replaced)
+    monkeypatch.setattr(preprocess_scan, "read_images", replaced)
     with pytest.raises(petvit.PetvitError, match="changed during the run"):
         petvit.preprocess(path, tmp_path / "out", tracer="fdg", progress=False)
     assert not entries(tmp_path / "out")
@@ -204,7 +198,7 @@ def test_a_failure_that_was_not_the_scans_is_tried_again(training, quiet, tmp_pa
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(normalising, "read_images", no_memory)
+        patch.setattr(preprocess_scan, "read_images", no_memory)
         assert "memory ran out" in str(petvit.preprocess(training[:1], tmp_path, progress=False))
     assert petvit.preprocess(training[:1], tmp_path, progress=False).failed.empty
 
@@ -228,8 +222,8 @@ def test_only_petvits_own_files_are_replaced_or_removed(study, training):
 
 def test_the_keys_by_which_checkpoints_are_found_stay_the_same(tmp_path):
     (tmp_path / "a.nii").write_text("scan")
-    settings = normalising.key_parts(petvit.load_recipe().preprocess)
+    settings = preprocess_scan.key_parts(petvit.load_recipe().preprocess)
     assert (
-        normalising.scan_key(Entry("a", "", tmp_path / "a.nii", "fdg"), settings)[:32]
+        preprocess_scan.scan_key(Entry("a", "", tmp_path / "a.nii", "fdg"), settings)[:32]
         == "8d8d6803e1b32947df303be746802785"
     )

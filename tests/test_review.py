@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import petvit
-from petvit.classifiers.tabular import column_probabilities, with_images
 from petvit.cohorts.cohort import Entry
 from petvit.cohorts.covariates import clinical, covariates
+from petvit.estimators.tabular import column_probabilities, with_images
 from petvit.evaluation.demographics import demographics
 from petvit.evaluation.permutation import mean_auc, permutation_test, shuffles
-from petvit.evaluation.scores import Outcomes, score
-from petvit.report.pages import script_hash
+from petvit.evaluation.scores import Predictions, score
+from petvit.outputs.pages import script_hash
 
 ILL, WELL = "<img src=x onerror=alert(1)>$\\frac$", "</script><b>CN</b>"
 
@@ -75,7 +75,7 @@ def test_shuffles_keep_people_and_folds_and_the_auc_is_the_reported_one(seed, cl
     for row in labels:
         assert (pd.Series(row).groupby(people).nunique() == 1).all()
         assert sorted(zip(folds, row, strict=True)) == sorted(zip(folds, truth, strict=True))
-    outcomes = Outcomes(
+    outcomes = Predictions(
         truth, truth, rng.dirichlet([1] * classes, len(truth)).round(1), people, folds
     )
     assert mean_auc(outcomes, truth[None])[0] == pytest.approx(score(outcomes, 0)["auc"].mean)
@@ -85,7 +85,7 @@ def test_the_permutation_test_rejects_one_in_twenty_when_there_is_nothing():
     rng, people, found = np.random.default_rng(0), np.repeat(np.arange(30), 3), []
     for seed in range(300):
         p = rng.random(30)[people]  # a person's scans agree, so they are not independent
-        outcomes = Outcomes(people % 2, people % 2, np.c_[1 - p, p], people, people // 10)
+        outcomes = Predictions(people % 2, people % 2, np.c_[1 - p, p], people, people // 10)
         null = mean_auc(outcomes, shuffles(outcomes.truth, people, outcomes.folds, 199, seed))
         found.append(permutation_test(outcomes, null, False).p <= 0.05)
     assert 0.01 < np.mean(found) < 0.08

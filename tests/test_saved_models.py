@@ -10,9 +10,9 @@ import pytest
 
 import petvit
 from petvit.brain.grid import MNI
-from petvit.classifiers.fitting import Measurements
+from petvit.estimators.fitting import Features
 from petvit.preprocessing import fingerprint
-from petvit.workflows.measuring import extractor_for
+from petvit.stages.extract import extractor_for
 
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / "models" / f"format-{n}" for n in (1, 2, 3))
 
@@ -30,7 +30,7 @@ def test_format_1_gives_the_probability_that_it_gave_when_saved():
     extractor = extractor_for(model.recipe, model.tracer, "cpu")
     assert extractor.weights == model.backbone_digest
     volume = 1.2 * (np.linalg.norm((MNI.points() - [4, -18, 10]) / [68, 85, 64], axis=-1) < 1)
-    p = model.classifier.probabilities(Measurements(extractor(volume)[None], np.empty(0)))
+    p = model.classifier.probabilities(Features(extractor(volume)[None], np.empty(0)))
     assert p[0, 1] == pytest.approx(0.5973, abs=0.002)
 
 

@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
 import petvit
+from petvit.stages.extract import slicer_for
+from petvit.stages.train import Trainers
 from petvit.training import loop
-from petvit.workflows import networks
-from petvit.workflows.measuring import slicer_for
 
 # The default's preprocessing, so that the shared cache serves.
 PET = {"preprocess.route": "pet", "preprocess.pvc": False}
@@ -39,14 +39,14 @@ def options(quiet, backbone):
 @pytest.fixture
 def spy(monkeypatch):
     """The subjects that each network is trained on and, if it is fine-tuned, validated on."""
-    seen, run = [], networks.Trainers._run
+    seen, run = [], Trainers._run
 
     def watch(self, title, kind, start, masks, settings):
         names = np.array([scan.entry.subject for scan in self.scans])
         seen.append([set(names[mask]) for mask in masks.values()])
         return run(self, title, kind, start, masks, settings)
 
-    monkeypatch.setattr(networks.Trainers, "_run", watch)
+    monkeypatch.setattr(Trainers, "_run", watch)
     return seen
 
 

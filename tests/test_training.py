@@ -16,9 +16,9 @@ from sklearn.base import clone
 from torchvision.transforms import functional
 
 import petvit
-from petvit.encoding import devices
-from petvit.encoding.backbone import load_backbone, load_classifier
-from petvit.encoding.views import cut, random_views, turned_views
+from petvit.features import devices
+from petvit.features.backbone import load_backbone, load_classifier
+from petvit.features.views import cut, random_views, turned_views
 from petvit.training import dino, loop, packed, supervised
 from petvit.training.checkpoints import load_checkpoint
 from petvit.training.packed import class_tokens

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import petvit
-from petvit.classifiers.elm import hidden_outputs
-from petvit.classifiers.fitting import Measurements, by_part
+from petvit.estimators.elm import hidden_outputs
+from petvit.estimators.fitting import Features, by_part
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     output = np.linalg.lstsq(np.r_[hidden, penalty], targets)[0]
     whole, scans = (
         replace(fitted, scorer=replace(fitted.scorer, output=output)),
-        Measurements(features, features),
+        Features(features, features),
     )
     np.testing.assert_allclose(
         new.classifier.probabilities(scans), whole.probabilities(scans), atol=1e-5

@@ -5,7 +5,7 @@ import pytest
 from processes import finish, start
 
 import petvit
-from petvit.encoding.backbone import load_backbone, weights_digest
+from petvit.features.backbone import load_backbone, weights_digest
 
 
 def test_downloaded_weights_serve_without_a_network_and_copied_ones_without_a_cache(tmp_path):

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 from petvit.startup import importing
 
 if TYPE_CHECKING:
-    from petvit.classifiers.elm import ELMClassifier as ELMClassifier
-    from petvit.classifiers.vote import SliceVote as SliceVote
+    from petvit.commands.cohort import cohort as cohort
+    from petvit.commands.compare import compare as compare
+    from petvit.commands.demo import demo as demo
+    from petvit.commands.predict import predict as predict
+    from petvit.commands.preprocess import preprocess as preprocess
+    from petvit.commands.pretrain import pretrain as pretrain
+    from petvit.commands.run import run as run
+    from petvit.commands.simulate import simulate as simulate
+    from petvit.commands.update import update as update
+    from petvit.commands.weights import weights as weights
     from petvit.errors import LeakageError as LeakageError
     from petvit.errors import PetvitError as PetvitError
+    from petvit.estimators.elm import ELMClassifier as ELMClassifier
+    from petvit.estimators.vote import SliceVote as SliceVote
     from petvit.model.saving import load_model as load_model
     from petvit.recipe import load_recipe as load_recipe
-    from petvit.workflows.cohort import cohort as cohort
-    from petvit.workflows.compare import compare as compare
-    from petvit.workflows.demo import demo as demo
-    from petvit.workflows.predict import predict as predict
-    from petvit.workflows.preprocess import preprocess as preprocess
-    from petvit.workflows.pretrain import pretrain as pretrain
-    from petvit.workflows.run import run as run
-    from petvit.workflows.simulate import simulate as simulate
-    from petvit.workflows.update import update as update
-    from petvit.workflows.weights import weights as weights
 
 _COMMANDS = (
     "cohort",
@@ -39,13 +39,13 @@ _COMMANDS = (
     "weights",
 )
 _HOMES = {
-    "ELMClassifier": "classifiers.elm",
+    "ELMClassifier": "estimators.elm",
     "LeakageError": "errors",
     "PetvitError": "errors",
-    "SliceVote": "classifiers.vote",
+    "SliceVote": "estimators.vote",
     "load_model": "model.saving",
     "load_recipe": "recipe",
-    **{name: f"workflows.{name}" for name in _COMMANDS},
+    **{name: f"commands.{name}" for name in _COMMANDS},
 }
 
 

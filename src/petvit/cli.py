@@ -328,7 +328,7 @@ def _call(command: str, debug: bool, **arguments: Any) -> Any:
     try:
         with quiet_libraries():
             with importing():
-                from petvit.workflows.usage import check_usage
+                from petvit.commands.usage import check_usage
 
                 check_usage(command, given)
                 function = getattr(petvit, command)

@@ -49,7 +49,7 @@ def unused_images(cohort: Cohort, settings: Preprocess) -> list[str]:
     ]
 
 
-def refuse_telling_mix(cohort: Cohort, settings: Preprocess) -> None:
+def check_processing_confounds(cohort: Cohort, settings: Preprocess) -> None:
     """Raise if earlier processing that petvit cannot undo goes with the class."""
 
     def excess_mm(entry: Entry) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from petvit.evaluation.scores import Outcomes
+from petvit.evaluation.scores import Predictions
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def shuffles(
     return shuffled
 
 
-def mean_auc(outcomes: Outcomes, labels: np.ndarray) -> np.ndarray:
+def mean_auc(outcomes: Predictions, labels: np.ndarray) -> np.ndarray:
     """The AUC that `score` gives, for each row of labels, from ranks."""
     classes, by_fold = outcomes.probabilities.shape[1], []
     for at in (outcomes.folds == fold for fold in np.unique(outcomes.folds)):
@@ -49,7 +49,7 @@ def mean_auc(outcomes: Outcomes, labels: np.ndarray) -> np.ndarray:
     return np.mean(by_fold, axis=0)
 
 
-def permutation_test(outcomes: Outcomes, null: np.ndarray, refitted: bool) -> Permutation:
+def permutation_test(outcomes: Predictions, null: np.ndarray, refitted: bool) -> Permutation:
     [observed] = mean_auc(outcomes, outcomes.truth[None])
     p = (1 + (null >= observed - 1e-12).sum()) / (1 + len(null))
     return Permutation(float(p), len(null), refitted, float(null.mean()))

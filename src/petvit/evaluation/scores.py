@@ -11,7 +11,7 @@ RESAMPLES = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Predictions:
     """One classifier's answers for scans that it was not trained on. Classes are numbers."""
 
     truth: np.ndarray
@@ -38,7 +38,7 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    outcomes: Outcomes
+    outcomes: Predictions
     metrics: dict[str, Estimate]
     confusion: np.ndarray
     resampled: dict[str, np.ndarray]  # each metric's mean over folds, per resample of people
@@ -47,14 +47,16 @@ class Scores:
         return self.metrics[metric]
 
 
-def score(outcomes: Outcomes | Sequence[Outcomes], seed: int) -> Scores:
+def score(outcomes: Predictions | Sequence[Predictions], seed: int) -> Scores:
     """Score each fold. The interval is that of their mean when people are drawn with replacement.
 
     The draws depend only on the people and the seed, so classifiers get the same ones. Several
     rounds of folds all count, but only the first gives the outcomes and the confusion matrix.
     """
-    rounds = [outcomes] if isinstance(outcomes, Outcomes) else outcomes
-    o = Outcomes(*map(np.concatenate, zip(*(vars(each).values() for each in rounds), strict=True)))
+    rounds = [outcomes] if isinstance(outcomes, Predictions) else outcomes
+    o = Predictions(
+        *map(np.concatenate, zip(*(vars(each).values() for each in rounds), strict=True))
+    )
     names, person = np.unique(o.people, return_inverse=True)
     rng = np.random.default_rng(seed)
     draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)

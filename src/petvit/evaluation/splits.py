@@ -68,14 +68,16 @@ def site_split(
     names, folds = np.unique(sites, return_inverse=True)
     if len(names) < 2 or "" in names:
         raise PetvitError("evaluate.by_site needs a site for every scan, and two sites or more")
-    _refuse_torn(people, sites, "these people were scanned at two sites; give each person one")
+    _check_group_overlap(
+        people, sites, "these people were scanned at two sites; give each person one"
+    )
     return Split(labels, people, strata, folds[None], seed)
 
 
 def given_split(
     labels: np.ndarray, people: np.ndarray, strata: np.ndarray, roles: np.ndarray, seed: int
 ) -> Split:
-    _refuse_torn(people, roles, "the split column puts one person's scans on two sides")
+    _check_group_overlap(people, roles, "the split column puts one person's scans on two sides")
     used = [role for role in ROLES if role != "validation" or role in roles]
     if absent := [
         f"no {role} scan is {name}"
@@ -103,7 +105,7 @@ def within_cap(
     return kept
 
 
-def _refuse_torn(people: np.ndarray, sides: np.ndarray, heading: str) -> None:
+def _check_group_overlap(people: np.ndarray, sides: np.ndarray, heading: str) -> None:
     names, counts = np.unique(np.unique(np.c_[people, sides], axis=0)[:, 0], return_counts=True)
     if torn := [name.replace("\n", " ") for name in names[counts > 1]]:
         raise LeakageError(listing(heading, torn))

@@ -11,10 +11,10 @@ import numpy as np
 
 from petvit.brain.atlas import aal2
 from petvit.brain.tissues import brain_mask
-from petvit.classifiers.fitting import Classifier, Measurements, Voter
-from petvit.encoding.features import FeatureExtractor
-from petvit.encoding.votes import SliceReader
+from petvit.estimators.fitting import Classifier, Features, Voter
 from petvit.explanation.footprints import distribute
+from petvit.features.tokens import FeatureExtractor
+from petvit.features.votes import SliceReader
 
 _PATH = (np.arange(8) + 0.5) / 8  # where the classifier's slope is taken, from baseline to scan
 
@@ -38,7 +38,7 @@ class Explainer:
     def __call__(
         self,
         volume: np.ndarray,
-        measured: Measurements,
+        measured: Features,
         through_network: Callable[[np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray | None:
         """Evidence per voxel of one scan, or None if that takes a baseline which is not there.

@@ -7,7 +7,7 @@ import torch
 
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import brain_mask
-from petvit.encoding.slices import Slicer
+from petvit.features.slices import Slicer
 
 _Tents = list[torch.Tensor]  # per axis, (cells, voxels): how much of each voxel a cell covers
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from petvit.classifiers.fitting import Classifier, Measurements, Voter, by_part, fit_classifiers
-from petvit.classifiers.scorers import Network, Statistics
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.labels import severity_order
+from petvit.estimators.fitting import Classifier, Features, Voter, by_part, fit_classifiers
+from petvit.estimators.scorers import Network, Statistics
 from petvit.model.norms import Norms
 from petvit.model.roster import Roster
 from petvit.recipe import Recipe
@@ -97,7 +97,7 @@ def people_of(cohort: Cohort) -> np.ndarray:
 
 def fit_model(
     cohort: Cohort,
-    scans: Measurements,
+    scans: Features,
     fingerprints: np.ndarray,
     classes: tuple[str, ...],
     recipe: Recipe,

@@ -12,8 +12,8 @@ from safetensors.numpy import load_file, save
 
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.people import is_global, person_of
-from petvit.encoding.backbone import FILES, is_folder
 from petvit.errors import LeakageError, PetvitError, listing
+from petvit.features.backbone import FILES, is_folder
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.preprocessing.matching import could_be_one_brain, same_brains
 
@@ -99,7 +99,7 @@ def backbone_roster(backbone: str) -> Roster | None:
         raise PetvitError(f"{path} is damaged; copy the backbone again") from None
 
 
-def refuse_seen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> None:
+def check_unseen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> None:
     if seen := roster.recognise(cohort, fingerprints).trained_on:
         heading = (
             "the backbone was trained on these people, so they cannot be tested on; exclude them, "
@@ -108,7 +108,7 @@ def refuse_seen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> Non
         raise LeakageError(listing(heading, [f"{name} ({how})" for name, how in seen.items()]))
 
 
-def refuse_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
+def check_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
     """Raise if any pair of scans that `same` (scans, scans) marks stands under two people."""
     pairs = [
         f"{cohort[first].name} and {cohort[second].name}"

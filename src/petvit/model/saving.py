@@ -11,13 +11,13 @@ import numpy as np
 import safetensors.numpy
 
 from petvit.brain.grid import MNI
-from petvit.classifiers.calibration import Calibration
-from petvit.classifiers.fitting import Classifier, Voter
-from petvit.classifiers.projection import Projection
-from petvit.classifiers.scorers import Linear, Neighbours, Network, Scorer, Statistics
 from petvit.cohorts.labels import severity_order, stage_of
-from petvit.encoding import backbone, features
 from petvit.errors import PetvitError
+from petvit.estimators.calibration import Calibration
+from petvit.estimators.fitting import Classifier, Voter
+from petvit.estimators.projection import Projection
+from petvit.estimators.scorers import Linear, Neighbours, Network, Scorer, Statistics
+from petvit.features import backbone, tokens
 from petvit.model.model import Model
 from petvit.model.norms import Norms
 from petvit.model.roster import Roster, copy_backbone
@@ -76,7 +76,7 @@ def save_model(model: Model, draft: Draft) -> Recipe:
         "format_version": FORMAT,
         "petvit_version": version("petvit"),
         "preprocessing_version": pipeline.VERSION,
-        "features_version": features.VERSION,
+        "features_version": tokens.VERSION,
         "tracer": model.tracer,
         "classes": model.classes,
         "positive_class": model.positive,

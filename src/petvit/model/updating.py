@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from petvit.classifiers.fitting import Classifier, Measurements, by_part
-from petvit.classifiers.scorers import Network
 from petvit.cohorts.cohort import Cohort
 from petvit.errors import LeakageError, PetvitError, listing
+from petvit.estimators.fitting import Classifier, Features, by_part
+from petvit.estimators.scorers import Network
 from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
 from petvit.model.norms import Norms
-from petvit.model.roster import Roster, refuse_shared_scans
+from petvit.model.roster import Roster, check_shared_scans
 from petvit.preprocessing.fingerprint import same_scan
 
 
@@ -24,14 +24,14 @@ def require_elm(model: Model) -> None:
 
 
 def updated(
-    model: Model, cohort: Cohort, scans: Measurements, fingerprints: np.ndarray, norms: Norms
+    model: Model, cohort: Cohort, scans: Features, fingerprints: np.ndarray, norms: Norms
 ) -> Model:
     """The scaling, hidden layers, ridge, calibration and threshold stay as they are."""
     old = model.roster.fingerprints
     pairs = zip(cohort, same_scan(fingerprints, old, old), strict=True)
     if names := [entry.name for entry, same in pairs if same.any()]:
         raise LeakageError(listing("these scans are already in the model; remove them", names))
-    refuse_shared_scans(cohort, same_scan(fingerprints, fingerprints, old))
+    check_shared_scans(cohort, same_scan(fingerprints, fingerprints, old))
 
     classifier, truth = model.classifier, class_numbers(cohort, model.classes)
     assert isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network)

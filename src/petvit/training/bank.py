@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from petvit.encoding.devices import to_device
+from petvit.features.devices import to_device
 
 
 class Bank:

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from petvit.encoding.backbone import load_backbone
-from petvit.encoding.views import cut, random_views
+from petvit.features.backbone import load_backbone
+from petvit.features.views import cut, random_views
 from petvit.training.objective import Figures, Job, Objective, cosine
 from petvit.training.packed import class_tokens, require_plain_vit
 from petvit.training.team import Team

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from petvit.encoding.backbone import FILES, save_network
-from petvit.encoding.devices import autocast, training_dtype
 from petvit.errors import PetvitError, is_out_of_memory
+from petvit.features.backbone import FILES, save_network
+from petvit.features.devices import autocast, training_dtype
 from petvit.storage.atomic import replacing
 from petvit.storage.files import file_hash
 from petvit.training.checkpoints import Progress, disk_errors, load_checkpoint, save_checkpoint

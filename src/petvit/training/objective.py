@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from petvit.encoding.backbone import normaliser
+from petvit.features.backbone import normaliser
 from petvit.training.bank import Bank, shuffled
 from petvit.training.team import Team
 

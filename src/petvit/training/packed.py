@@ -13,8 +13,8 @@ from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch.nn import functional
 
-from petvit.encoding.devices import compiled
 from petvit.errors import PetvitError
+from petvit.features.devices import compiled
 
 _Shapes = tuple[tuple[int, int], ...]  # of each size of crop: how many, and the tokens of each
 

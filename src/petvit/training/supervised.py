@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from petvit.encoding.backbone import load_classifier
-from petvit.encoding.devices import compiled, to_device
-from petvit.encoding.views import cut, turned_views
-from petvit.encoding.votes import decide, read_slices
+from petvit.features.backbone import load_classifier
+from petvit.features.devices import compiled, to_device
+from petvit.features.views import cut, turned_views
+from petvit.features.votes import decide, read_slices
 from petvit.training.bank import Bank, shuffled
 from petvit.training.objective import Figures, Job, Objective, cosine
 from petvit.training.team import Team

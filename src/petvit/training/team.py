@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from petvit.encoding.devices import choose_device
 from petvit.errors import PetvitError
+from petvit.features.devices import choose_device
 
 _PATIENCE = timedelta(days=14)  # the rest wait while the first preprocesses
 

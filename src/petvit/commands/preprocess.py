@@ -1,0 +1,61 @@
+"""`petvit preprocess`."""
+
+from pathlib import Path
+
+from petvit.cohorts.reading import read_cohort, single_tracer
+from petvit.cohorts.routes import unused_images, with_images
+from petvit.cohorts.rows import Images, Scans
+from petvit.errors import PetvitError
+from petvit.execution.pools import Scheduler
+from petvit.execution.workspace import Workspace
+from petvit.outputs.derivatives import write_derivatives
+from petvit.outputs.results import PreprocessResult
+from petvit.outputs.summaries import notes_on, write_summary
+from petvit.recipe import Recipe, Settings, load_recipe
+from petvit.stages.extract import Encoder, export_features, measure
+from petvit.stages.preprocess import Preprocessing
+from petvit.stages.preprocessed import PreprocessedScan
+
+
+def preprocess(
+    scans: Scans,
+    output: str | Path,
+    *,
+    tracer: str | None = None,
+    t1: Images | None = None,
+    ct: Images | None = None,
+    orientation: str | None = None,
+    recipe: str | Path | Recipe = "default",
+    settings: Settings = (),
+    features: bool = False,
+    jobs: int | None = None,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    scheduler: Scheduler = None,
+    progress: bool = True,
+) -> PreprocessResult:
+    """Bring scans to MNI space, check each fit, and write images and regional values.
+
+    `scans` is a cohort table (a path or a DataFrame), or one or more paths or nibabel images.
+    Bare scans may each have a `t1` or a `ct`. With `features`, the network's are exported too.
+    """
+    recipe = load_recipe(recipe, settings)
+    if t1 is not None and "t1" not in recipe.preprocess.needs(False):
+        recipe = recipe.changed({"preprocess.segment": True})
+    if features and (recipe.votes or not recipe.encoder.pretrained):
+        raise PetvitError("--features needs a pretrained network that is not to be fine-tuned")
+    given = read_cohort(scans, tracer, t1=t1, ct=ct, orientation=orientation)
+    cohort, unused = with_images(given, recipe.preprocess), unused_images(given, recipe.preprocess)
+    workspace = Workspace(output, "preprocess", jobs, progress, cache, scheduler, scans)
+    encoder = Encoder.of(recipe, single_tracer(cohort), device) if features else None
+
+    def work(prepared: list[PreprocessedScan]) -> PreprocessResult:
+        passed = [scan for scan in prepared if scan.ok]
+        export_features(passed, measure(passed, encoder, workspace) if encoder else None, workspace)
+        tables = write_derivatives(prepared, recipe.preprocess, workspace)
+        simulated = any(entry.simulated for entry in cohort)
+        result = PreprocessResult(workspace.folder, *tables, simulated, notes_on(prepared) + unused)
+        return write_summary(result, "preprocess", prepared, recipe, workspace)
+
+    sources = recipe.model_dump(), unused, encoder and encoder.extractor.identity
+    return Preprocessing(cohort, recipe.preprocess, workspace).then(work, *sources)

@@ -1,0 +1,83 @@
+"""`petvit pretrain`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from petvit.cohorts.marks import without_test_people
+from petvit.cohorts.reading import read_cohort, single_tracer
+from petvit.cohorts.routes import unused_images, with_images
+from petvit.cohorts.rows import Scans
+from petvit.errors import PetvitError
+from petvit.execution.pools import Scheduler
+from petvit.execution.workspace import Workspace
+from petvit.model.roster import Roster, backbone_roster, copy_backbone
+from petvit.outputs.derivatives import write_derivatives
+from petvit.outputs.results import PretrainResult
+from petvit.outputs.summaries import notes_on, training_notes, write_history, write_summary
+from petvit.recipe import Recipe, Settings, load_recipe, parse_settings
+from petvit.stages.preprocess import Preprocessing
+from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, passed
+from petvit.stages.train import Trainers, starting_weights
+from petvit.training.loop import train
+from petvit.training.team import join
+
+
+def pretrain(
+    scans: Scans,
+    output: str | Path,
+    *,
+    tracer: str | None = None,
+    orientation: str | None = None,
+    recipe: str | Path | Recipe = "default",
+    settings: Settings = (),
+    jobs: int | None = None,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    scheduler: Scheduler = None,
+    progress: bool = True,
+) -> PretrainResult:
+    """Adapt a backbone to unlabelled scans with DINO, and save it in `output/backbone`.
+
+    It takes the recipe's preprocessing and slices. If the recipe has no DINO of its own, it trains
+    for the 300 epochs of `dino-elm`.
+    """
+    team, recipe = join(device, train), load_recipe(recipe)
+    changes = {"pretrain.epochs": recipe.pretrain.epochs or load_recipe("dino-elm").pretrain.epochs}
+    recipe = load_recipe(recipe, changes | parse_settings(settings))
+    if not recipe.pretrain.epochs:
+        raise PetvitError("pretrain.epochs is 0; give 1 or more")
+    recipe = recipe.changed(
+        {"finetune.epochs": 0, "classifier.primary": "regional"} if recipe.votes else {}
+    )
+    given, notes = without_test_people(read_cohort(scans, tracer, orientation=orientation))
+    cohort, weights = (
+        with_images(given, recipe.preprocess),
+        starting_weights(recipe, single_tracer(given)),
+    )
+    earlier = backbone_roster(recipe.encoder.backbone)
+    notes += unused_images(given, recipe.preprocess) + training_notes(recipe)
+    workspace = Workspace(output, "pretrain", jobs, progress, cache, scheduler, scans)
+    folder = workspace.folder / "backbone"
+    if Path(recipe.encoder.backbone) == folder:
+        raise PetvitError(f"the output would overwrite the backbone {folder}; give another folder")
+
+    def work(prepared: list[PreprocessedScan]) -> PretrainResult:
+        seen = passed(prepared)
+        trainers = Trainers(recipe, weights, seen, workspace, team)
+        trained = trainers.train("all scans", np.ones(len(seen), bool))
+        roster = Roster.of(entries_of(seen), fingerprints_of(seen), earlier).joined(earlier)
+        copy_backbone(trained.folder, roster, workspace.draft / "backbone")
+        tables = write_derivatives(prepared, recipe.preprocess, workspace)
+        history = write_history(workspace, {"all scans": trained.history})
+        common = (
+            workspace.folder,
+            *tables,
+            any(e.simulated for e in cohort),
+            notes_on(prepared) + notes,
+        )
+        result = PretrainResult(*common, folder, roster.people, history)
+        return write_summary(result, "pretrain", prepared, recipe, workspace)
+
+    sources = recipe.model_dump(), weights, notes, earlier and vars(earlier)
+    return Preprocessing(cohort, recipe.preprocess, workspace).then(work, *sources)

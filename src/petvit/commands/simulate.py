@@ -1,0 +1,128 @@
+"""`petvit simulate`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from petvit.brain.grid import Grid
+from petvit.errors import PetvitError
+from petvit.execution.parallel import Died, each
+from petvit.execution.repeating import once
+from petvit.execution.workspace import Workspace
+from petvit.scans.tracers import is_amyloid, tracer_named
+from petvit.simulation.heads import invent_head
+from petvit.simulation.scanner import acquire
+from petvit.simulation.uptake import paint
+from petvit.storage.files import write_bytes
+from petvit.storage.images import nifti_gz
+from petvit.storage.tables import write_table
+
+MAX_SCANS = 20_000
+
+# Severity: its mean in controls, the usual difference in AD, and its SD in both.
+_FDG, _AMYLOID = (0.0, 0.11, 0.04), (0.15, 0.6, 0.22)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimulateResult:
+    cohort: Path
+    truth: pd.DataFrame
+
+    def __repr__(self) -> str:
+        people = self.truth["subject"].nunique()
+        return f"Simulated {len(self.truth)} scans of {people} people.\nCohort: {self.cohort}"
+
+
+def simulate(
+    output: str | Path,
+    *,
+    tracer: str = "fdg",
+    people: int = 40,
+    sessions: int = 1,
+    effect: float | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> SimulateResult:
+    """Make native-space scans of invented people, half CN and half AD, and their `cohort.tsv`.
+
+    `effect` is the mean difference between the classes: the share of temporoparietal and posterior
+    cingulate uptake lost for FDG (0.11), or of cortical uptake gained for amyloid tracers (0.6).
+    """
+    tracer = tracer_named(tracer)
+    healthy, usual, spread = _AMYLOID if is_amyloid(tracer) else _FDG
+    effect, most = usual if effect is None else effect, 2.0 if is_amyloid(tracer) else 0.8
+    if min(people, sessions) < 1 or people * sessions > MAX_SCANS:
+        raise PetvitError(
+            f"{people} people with {sessions} sessions: give from 1 to {MAX_SCANS:,} scans"
+        )
+    if not 0 <= effect <= most:
+        raise PetvitError(f"effect is {effect}; for {tracer} give a share from 0 to {most}")
+    if seed < 0:
+        raise PetvitError(f"seed is {seed}; give 0 or more")
+    workspace = Workspace(output, "simulate", jobs, progress)
+
+    def work() -> SimulateResult:
+        severities = [(healthy + effect * (number % 2), spread) for number in range(people)]
+        calls = [
+            (n, (workspace.draft.root, tracer, n, sessions, s, seed))
+            for n, s in enumerate(severities)
+        ]
+        made = {}
+        with (
+            workspace.processes(people, 0.3 * people * sessions) as pool,
+            workspace.stage("Simulating", people) as advance,
+        ):
+            for number, outcome in each(_person, calls, pool, workspace.say):
+                if isinstance(outcome, Died):
+                    raise PetvitError(f"cannot simulate person {number + 1}: {outcome.reason}")
+                made[number] = outcome
+                advance()
+        truth = pd.DataFrame([row for number in range(people) for row in made[number]])
+        cohort = truth[["subject", "session", "pet", "label"]].assign(tracer=tracer, simulated=True)
+        write_table(workspace.draft / "truth.tsv", truth)
+        write_table(workspace.draft / "cohort.tsv", cohort)
+        return SimulateResult(workspace.folder / "cohort.tsv", truth)
+
+    with workspace.claimed():
+        return once(workspace, [tracer, people, sessions, effect, seed], work)
+
+
+def _person(
+    folder: Path,
+    tracer: str,
+    number: int,
+    sessions: int,
+    severities: tuple[float, float],
+    seed: int,
+) -> list[dict[str, Any]]:
+    rng = np.random.default_rng([seed, number])
+    head, severity, subject = invent_head(rng), rng.normal(*severities), f"sub-{number + 1:03d}"
+    rows = []
+    for session in range(1, sessions + 1):
+        taken = acquire(head, paint(head, tracer, severity, rng), rng)
+        posed = Grid(head.grid.shape, taken.pose @ head.grid.affine)
+        pet, tissues = (f"scans/{subject}_ses-{session}_{kind}.nii.gz" for kind in ("pet", "dseg"))
+        for name, grid, voxels in (
+            (pet, taken.scan.grid, taken.scan.voxels.round().clip(max=2**15 - 1).astype(np.int16)),
+            (tissues, posed, head.tissue),
+        ):
+            image = grid.image(voxels, "scanner")
+            image.header["descrip"] = b"simulated by petvit"
+            write_bytes(folder / name, nifti_gz(image))
+        rows.append(
+            {
+                "subject": subject,
+                "session": str(session),
+                "pet": pet,
+                "tissues": tissues,
+                "label": ("CN", "AD")[number % 2],
+                "severity": severity,
+                "fwhm_mm": taken.fwhm_mm,
+                "noise": taken.noise,
+            }
+        )
+    return rows

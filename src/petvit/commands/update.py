@@ -1,0 +1,70 @@
+"""`petvit update`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from petvit.cohorts.marks import without_test_people
+from petvit.cohorts.reading import read_cohort
+from petvit.cohorts.rows import Table
+from petvit.errors import PetvitError
+from petvit.execution.pools import Scheduler
+from petvit.execution.workspace import Workspace
+from petvit.model.model import Model
+from petvit.model.saving import load_model, save_model
+from petvit.model.updating import require_elm, updated
+from petvit.outputs.derivatives import write_derivatives
+from petvit.outputs.results import UpdateResult
+from petvit.outputs.summaries import notes_on, write_summary
+from petvit.recipe import Settings
+from petvit.stages.explain import norms_of
+from petvit.stages.extract import measure
+from petvit.stages.preprocess import Preprocessing
+from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, passed
+from petvit.study.applying import encoder_of, matched, screened
+
+
+def update(
+    model: str | Path | Model,
+    cohort: Table,
+    output: str | Path,
+    *,
+    tracer: str | None = None,
+    orientation: str | None = None,
+    settings: Settings = (),
+    jobs: int | None = None,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    scheduler: Scheduler = None,
+    progress: bool = True,
+) -> UpdateResult:
+    """Add labelled scans to an ELM model, as a new model in `output/model`.
+
+    The old scans are not needed, and the old model is left as it is.
+    """
+    old = model if isinstance(model, Model) else load_model(model)
+    if old.folder == Path(output).expanduser().resolve() / "model":
+        raise PetvitError(f"the output would overwrite the model {old.folder}; give another folder")
+    require_elm(old)
+    given = read_cohort(
+        cohort, tracer, labelled=True, fallback_tracer=old.tracer, orientation=orientation
+    )
+    given, notes = without_test_people(given)
+    entries, encoder = matched(given, old), encoder_of(old, settings, device)
+    workspace = Workspace(output, "update", jobs, progress, cache, scheduler, cohort)
+
+    def work(prepared: list[PreprocessedScan]) -> UpdateResult:
+        prepared = screened(prepared, old, workspace)
+        scans = passed(prepared)
+        measured = measure(scans, encoder, workspace)
+        norms = norms_of(scans, measured, old.classes, old.recipe, workspace)
+        new = updated(old, entries_of(scans), measured, fingerprints_of(scans), norms)
+        recipe = save_model(new, workspace.draft)
+        tables = write_derivatives(prepared, recipe.preprocess, workspace)
+        result = UpdateResult(
+            workspace.folder, *tables, new.simulated, notes_on(prepared) + notes, new, len(scans)
+        )
+        return write_summary(result, "update", prepared, recipe, workspace)
+
+    sources = old.digest, notes, encoder.extractor.identity
+    result = Preprocessing(entries, old.recipe.preprocess, workspace).then(work, *sources)
+    return replace(result, model=load_model(workspace.folder))

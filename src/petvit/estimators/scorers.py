@@ -1,0 +1,124 @@
+"""Fitted classifiers as plain arrays, which can be saved without pickle.
+
+Each maps inputs (scans, features) to scores (scans, classes), and weighs all classes alike. Its
+`slopes` are those of a weighted sum of the scores, `contrast`, by each input.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import NearestNeighbors
+from sklearn.svm import LinearSVC
+
+from petvit.estimators.elm import ELMClassifier, hidden_outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    weights: np.ndarray
+    biases: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: LinearSVC | LogisticRegression) -> "Linear":
+        weights, biases = fitted.coef_, fitted.intercept_
+        if len(biases) == 1:  # two classes
+            weights, biases = np.r_[-weights, weights], np.r_[-biases, biases]
+        return cls(weights.T, biases)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self.weights + self.biases
+
+    def slopes(self, inputs: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.weights @ contrast, inputs.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The nearest training scans vote, the nearer and those of rarer classes counting for more."""
+
+    points: np.ndarray
+    truth: np.ndarray
+    count: np.ndarray  # (1,)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        search = NearestNeighbors(n_neighbors=int(self.count[0]), algorithm="brute")
+        distances, nearest = search.fit(self.points).kneighbors(inputs)
+        closeness = 1 / (distances + 1e-9)
+        members = np.bincount(self.truth)
+        votes = (
+            np.einsum("sn,snc->sc", closeness, np.eye(len(members))[self.truth[nearest]]) / members
+        )
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def slopes(self, inputs: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        """A vote moves in steps, so this is the slope of a plane fitted to it at its own points."""
+        points = self.points[:: -(-len(self.points) // 2000)]
+        plane = Ridge(alpha=1).fit(points, self(points) @ contrast)
+        return np.broadcast_to(plane.coef_, inputs.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """An ELM."""
+
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+    output: np.ndarray
+    ridge: np.ndarray  # (1,)
+
+    @classmethod
+    def of(cls, elm: ELMClassifier) -> "Network":
+        return cls(elm.weights_, elm.biases_, elm.output_weights_, np.array([elm.ridge_]))
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return hidden_outputs(inputs, self.weights, self.biases) @ self.output
+
+    def slopes(self, inputs: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        ends = np.cumsum([len(bias) for bias in self.biases])[:-1]
+        layers = np.split(hidden_outputs(inputs, self.weights, self.biases), ends, axis=1)
+        slope: np.ndarray = np.zeros(())
+        for hidden, direct, matrix in reversed(
+            [*zip(layers, np.split(self.output @ contrast, ends), self.weights, strict=True)]
+        ):
+            slope = ((slope + direct) * (1 - hidden**2)) @ matrix.T
+        return slope
+
+    def solved(self, statistics: "Statistics", sizes: np.ndarray) -> "Network":
+        """With the read-out that a fit to the scans behind the statistics would give."""
+        weights = sizes.sum() / (len(sizes) * sizes)
+        stacked = np.vstack(
+            [np.sqrt(w) * root for w, root in zip(weights, statistics.roots, strict=True)]
+        )
+        moments = (statistics.sums.T * weights) @ (2 * np.eye(len(sizes)) - 1)
+        _, singular, axes = np.linalg.svd(stacked, full_matrices=False)
+        kept = singular > 1e-12 * singular[0]  # the moments lie in the span of these
+        inverse = axes[kept].T / (singular[kept] ** 2 + self.ridge)
+        return replace(self, output=inverse @ (axes[kept] @ moments))
+
+    def statistics(self, inputs: np.ndarray, truth: np.ndarray) -> "Statistics":
+        hidden = hidden_outputs(inputs, self.weights, self.biases)
+        by_class = [hidden[truth == number] for number in range(self.output.shape[1])]
+        return Statistics(
+            roots=[np.asarray(np.linalg.qr(rows, mode="r")) for rows in by_class],
+            sums=np.array([rows.sum(axis=0) for rows in by_class]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """With the class sizes, all that is needed to solve an ELM's read-out again without its scans.
+
+    For each class with hidden outputs H: a matrix R with R'R = H'H, and the column sums of H.
+    """
+
+    roots: list[np.ndarray]
+    sums: np.ndarray
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        pairs = zip(self.roots, other.roots, strict=True)
+        roots = [np.asarray(np.linalg.qr(np.vstack(pair), mode="r")) for pair in pairs]
+        return Statistics(roots, self.sums + other.sums)
+
+
+Scorer = Linear | Neighbours | Network

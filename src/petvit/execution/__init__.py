@@ -1,0 +1,1 @@
+"""How work is run: pools of workers, progress, and the output folder."""

@@ -1,0 +1,1 @@
+"""What is written and printed: derivatives, tables, summaries, figures and HTML."""

@@ -1,0 +1,139 @@
+"""Write what preprocessing made: BIDS-named images, `scans.tsv` and `regional_means.tsv`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+
+from petvit.brain.atlas import aal2
+from petvit.brain.grid import SPACE
+from petvit.cohorts.cohort import Cohort
+from petvit.execution.workspace import Workspace
+from petvit.preprocessing.reference import reference_region
+from petvit.recipe import Preprocess
+from petvit.scans.tracers import PROTOCOLS
+from petvit.stages.preprocessed import FILES, PreprocessedScan, entries_of
+from petvit.storage.cache import key_of
+from petvit.storage.files import write_bytes, write_json
+from petvit.storage.tables import write_table
+
+
+def prefixes_of(scans: list[PreprocessedScan], chosen: list[PreprocessedScan]) -> list[str]:
+    """The start of the file names of some of the scans."""
+    names = [(scan.entry.subject, scan.entry.session) for scan in scans]
+    prefixes = dict(zip(names, _prefixes(entries_of(scans)), strict=True))
+    return [prefixes[scan.entry.subject, scan.entry.session] for scan in chosen]
+
+
+def identities(cohort: Cohort) -> pd.DataFrame:
+    """The first two columns of every table with a row per scan."""
+    return pd.DataFrame([(e.subject, e.session) for e in cohort], columns=["subject", "session"])
+
+
+def write_derivatives(
+    scans: list[PreprocessedScan], settings: Preprocess, workspace: Workspace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns the table of scans and that of regional means."""
+    cohort = entries_of(scans)
+    rows = []
+    for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
+        kept = _write_scan(scan, prefix, settings, workspace) if scan.ok else {}
+        for tracer in [scan.entry.tracer] if scan.entry.tracer else PROTOCOLS:
+            workspace.draft.retire(
+                *file_names(prefix, tracer).values()
+            )  # of another scan or recipe
+        rows.append(
+            {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
+            | {name: kept.get(name, "") for name in ("image", "transform")}
+            | {"tracer": scan.entry.tracer}
+            | scan.figures
+            | (
+                {"centiloid": np.nan, "no_centiloid": scan.no_centiloid}
+                if scan.no_centiloid
+                else {}
+            )
+        )
+    write_json(
+        workspace.draft / "derivatives/dataset_description.json",
+        {
+            "Name": "petvit",
+            "BIDSVersion": "1.10.0",
+            "DatasetType": "derivative",
+            "GeneratedBy": [{"Name": "petvit", "Version": version("petvit")}],
+        },
+    )
+    passed = [scan for scan in scans if scan.ok]
+    means = pd.DataFrame([scan.regional for scan in passed], columns=aal2().names)
+    tables = (
+        identities(cohort).join(pd.DataFrame(rows)),
+        identities(entries_of(passed)).join(means),
+    )
+    write_table(workspace.draft / "scans.tsv", tables[0])
+    write_table(workspace.draft / "regional_means.tsv", tables[1])
+    return tables
+
+
+def _write_scan(
+    scan: PreprocessedScan, prefix: str, settings: Preprocess, workspace: Workspace
+) -> dict[str, str]:
+    """Returns the names of its files."""
+    known, sidecar = file_names(prefix, scan.entry.tracer), _sidecar(scan, settings)
+    names = {kind: known[kind] for kind in (*scan.kinds, "sidecar")}
+    if not workspace.draft.keeps(key_of(scan.key, sidecar), *names.values()):
+        for kind, content in scan.files(workspace.cache).items():
+            write_bytes(workspace.draft / names[kind], content)
+        write_json(workspace.draft / names["sidecar"], sidecar)
+    return names
+
+
+def file_names(prefix: str, tracer: str) -> dict[str, str]:
+    stem = f"{prefix}_trc-{tracer}"
+    image = f"{stem}_space-{SPACE}_res-2"
+    return {kind: f"{image}_label-{kind}_probseg.nii.gz" for kind in FILES[2:]} | {
+        "image": f"{image}_desc-suvr_pet.nii.gz",
+        **{kind: f"{image}_desc-{kind}_statmap.nii.gz" for kind in ("evidence", "attention", "z")},
+        "heads": f"{stem}_space-{SPACE}_res-4_desc-heads_statmap.nii.gz",
+        "sidecar": f"{image}_desc-suvr_pet.json",
+        "transform": f"{stem}_from-pet_to-{SPACE}_mode-image_xfm.nii.gz",
+    }
+
+
+def _sidecar(scan: PreprocessedScan, settings: Preprocess) -> dict[str, object]:
+    return {
+        "TracerName": scan.entry.tracer,
+        "Units": "1",
+        "Space": SPACE,
+        "Resolution": "2 mm, on SPM's 91x109x91 grid",
+        "SkullStripped": True,
+        "ReferenceRegion": reference_region(settings, scan.entry.tracer).name,
+        "Route": "none" if scan.entry.in_mni else settings.route,
+        "PartialVolumeCorrection": f"Müller-Gärtner, {settings.psf_mm:g} mm"
+        if settings.pvc
+        else "none",
+        "SmoothingFWHM": max(settings.smoothing_mm, scan.entry.smoothed_mm),
+        "Simulated": scan.entry.simulated,
+    }
+
+
+def _prefixes(cohort: Cohort) -> list[str]:
+    subjects = bids_labels((entry.subject for entry in cohort), "sub")
+    sessions = bids_labels((entry.session for entry in cohort), "ses")
+    prefixes = []
+    for entry in cohort:
+        parts = [subjects[entry.subject], *[sessions[entry.session]] * bool(entry.session)]
+        prefixes.append("/".join(["derivatives", *parts, "pet", "_".join(parts)]))
+    return prefixes
+
+
+def bids_labels(names: Iterable[str], entity: str) -> dict[str, str]:
+    """BIDS allows only letters and digits. Names that this would merge get a hash appended."""
+    plain = {name: re.sub(rf"^{entity}-|[^A-Za-z0-9]", "", name)[:48] for name in names}
+    uses = Counter(label.casefold() for label in plain.values())
+    return {
+        name: f"{entity}-{label}"
+        + ("" if label and uses[label.casefold()] == 1 else key_of(name)[:8])
+        for name, label in plain.items()
+    }

@@ -1,0 +1,99 @@
+"""ROC and training curves, and what all figures share."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from petvit.estimators.fitting import NAMES
+from petvit.evaluation.scores import Scores
+
+# Okabe and Ito's colours, and a dash for each, so that curves differ in grey too.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+_DASHES = ("-", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+_CURVES = {
+    "loss": "Training loss",
+    "information": "Information in the targets (nats)",
+    "spread": "Spread of the features",
+    "validation_loss": "Validation loss",
+    "validation_balanced_accuracy": "Validation balanced accuracy",
+}
+
+
+def roc_figures(scores: Mapping[str, Scores], classes: Sequence[str]) -> dict[str, Figure]:
+    """For the positive class, or each of more than two, if there are both cases and others."""
+    sizes = next(iter(scores.values())).confusion.sum(axis=1)
+    numbers = [1] if len(classes) == 2 else range(len(classes))
+    return {classes[n]: _roc_figure(scores, n) for n in numbers if 0 < sizes[n] < sizes.sum()}
+
+
+def _roc_figure(scores: Mapping[str, Scores], number: int) -> Figure:
+    """One class against the rest, each curve the mean of its folds' curves."""
+    figure, axes = plain_axes("1 − specificity", "Sensitivity")
+    false_rate = np.linspace(0, 1, 501)
+    for line, (name, scored) in enumerate(scores.items()):
+        o, curves = scored.outcomes, []
+        for at in (o.folds == fold for fold in np.unique(o.folds)):
+            if 0 < (o.truth[at] == number).mean() < 1:
+                x, y, _ = roc_curve(o.truth[at] == number, o.probabilities[at, number])
+                curves.append(np.interp(false_rate, x, y))
+        if curves:
+            points = np.r_[0, false_rate], np.r_[0, np.mean(curves, axis=0)]
+            axes.plot(*points, label=NAMES.get(name, name), **line_style(line, name))
+    axes.legend(loc="lower right", frameon=False)
+    return figure
+
+
+def training_figure(history: pd.DataFrame) -> Figure:
+    """One stage's figures by epoch, a line per network. A dot marks a chosen epoch."""
+    columns = [column for column in _CURVES if column in history and history[column].notna().any()]
+    figure = Figure(figsize=(3.4 * len(columns) + 1.2, 2.9), layout="constrained")
+    for column, axes in zip(
+        columns, figure.subplots(1, len(columns), squeeze=False)[0], strict=True
+    ):
+        for at, (network, rows) in enumerate(history.groupby("network", sort=False)):
+            style, marker = line_style(at), "." if len(rows) == 1 else ""
+            axes.plot(rows["epoch"], rows[column], marker=marker, label=network, **style)
+            if column.startswith("validation"):
+                chosen = rows[rows["best"] == 1].iloc[-1]
+                axes.plot(chosen["epoch"], chosen[column], marker="o", **style)
+        axes.set(xlabel="Epoch", ylabel=_CURVES[column])
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return figure
+
+
+def plain_axes(across: str, up: str, diagonal: bool = True) -> tuple[Figure, Axes]:
+    """A square plot as wide as a journal's column."""
+    figure = Figure(figsize=(3.5, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up, box_aspect=1)
+    axes.spines[["top", "right"]].set_visible(False)
+    if diagonal:
+        axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=0.8)
+    return figure, axes
+
+
+def line_style(number: int, name: str = "") -> dict[str, Any]:
+    if name == "regional":
+        return {"color": "#555555", "ls": "--"}
+    return {"color": COLOURS[number % len(COLOURS)], "ls": _DASHES[number % len(_DASHES)]}
+
+
+def rendered(figure: Figure, form: str = "svg") -> bytes:
+    """The same figure always gives the same bytes. Its text stays text, which journals can edit."""
+    content, date = io.BytesIO(), "Date" if form == "svg" else "CreationDate"
+    style: Any = {"svg.hashsalt": "petvit", "svg.fonttype": "none", "pdf.fonttype": 42}
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(content, format=form, dpi=200, metadata={date: None})
+    return content.getvalue()

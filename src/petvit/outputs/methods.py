@@ -1,0 +1,125 @@
+"""A methods paragraph, written from the recipe that was run."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from petvit.estimators.fitting import in_a_sentence
+from petvit.evaluation.scores import RESAMPLES
+from petvit.preprocessing.reference import reference_region
+from petvit.recipe import Recipe
+
+_SOURCES = {
+    "Fonov 2011": "Fonov V et al. NeuroImage 2011;54:313-327.",
+    "Müller-Gärtner 1992": "Müller-Gärtner HW et al. J Cereb Blood Flow Metab 1992;12:571-583.",
+    "Klunk 2015": "Klunk WE et al. Alzheimers Dement 2015;11:1-15.",
+    "Caron 2021": "Caron M et al. ICCV 2021; arXiv:2104.14294.",
+    "Huang 2006": "Huang GB, Zhu QY, Siew CK. Neurocomputing 2006;70:489-501.",
+    "Rolls 2015": "Rolls ET, Joliot M, Tzourio-Mazoyer N. NeuroImage 2015;122:1-5.",
+    "Sundararajan 2017": "Sundararajan M, Taly A, Yan Q. ICML 2017; arXiv:1703.01365.",
+}
+
+
+def methods(
+    recipe: Recipe, tracer: str, slices: int, folds: int, simulated: bool
+) -> tuple[str, list[str]]:
+    """The paragraph, and the references that it cites."""
+    tools = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "scikit-learn"))
+    sentences = [
+        f"{'Simulated ' * simulated}{tracer.upper()} PET was analysed with petvit "
+        f"{version('petvit')} ({tools}).",
+        *_preprocessing(recipe, tracer),
+        *_network(recipe, slices),
+        *_evaluation(recipe, folds),
+    ]
+    text = " ".join(sentences)
+    return text, [source for name, source in _SOURCES.items() if name in text]
+
+
+def _preprocessing(recipe: Recipe, tracer: str) -> list[str]:
+    p = recipe.preprocess
+    driver = {"pet": "the PET itself", "t1": "a coregistered T1 MRI", "ct": "a coregistered CT"}
+    sentences = [
+        "Any late frames were realigned and averaged. Scans were normalised to the ICBM152 2009a "
+        f"template (Fonov 2011) at 2 mm by an affine and a non-linear fit of {driver[p.route]}."
+    ]
+    if p.pvc:
+        sentences.append(
+            "Partial volume was corrected (Müller-Gärtner 1992) with tissue maps from the T1 and a "
+            f"point spread function of {p.psf_mm:g} mm."
+        )
+    smoothed = f", smoothed to {p.smoothing_mm:g} mm FWHM" if p.smoothing_mm else ""
+    region = reference_region(p, tracer).name.replace("the user's", "study's own")
+    cited = " (Klunk 2015)" * ("cereb" in region or region == "pons")
+    return [
+        *sentences,
+        f"Images were skull-stripped{smoothed} and divided by the mean of the {region}{cited}.",
+    ]
+
+
+def _network(recipe: Recipe, slices: int) -> list[str]:
+    s, e, c, d, f = (
+        recipe.slices,
+        recipe.encoder,
+        recipe.classifier,
+        recipe.pretrain,
+        recipe.finetune,
+    )
+    name = "a locally stored network" if Path(e.backbone).is_absolute() else e.backbone
+    start = "pretrained" if e.pretrained else "randomly initialised"
+    cited = "; Caron 2021" * ("dino" in name)
+    sentences = [
+        f"{slices} slices ({', '.join(s.planes)}) of {s.size} pixels were given to "
+        f"{name} ({start}{cited})."
+    ]
+    if d.epochs:
+        sentences.append(
+            f"It was adapted with DINO (Caron 2021) for {d.epochs} epochs (AdamW, rate "
+            f"{d.learning_rate:g}, batch {d.batch_size}, 2 global and {d.local_crops} local crops)."
+        )
+    if recipe.votes:
+        turned = (
+            f", with copies turned by {', '.join(f'{a:g}' for a in f.rotations)} degrees"
+            * bool(f.rotations)
+        )
+        rule = (
+            f"the most affected class with more than {c.votes} slices"
+            if c.primary == "vote"
+            else "the class with the highest mean probability"
+        )
+        return [
+            *sentences,
+            f"It was fine-tuned for {f.epochs} epochs ({f.optimizer.upper()}, rate "
+            f"{f.learning_rate:g}, batch {f.batch_size}, dropout {f.dropout:g}"
+            f"{', classes balanced' * f.balance}{turned}), and validation people chose the epoch. "
+            f"A scan was given {rule}.",
+        ]
+    tokens = "Class tokens" if e.pooling == "class" else "Patch tokens"
+    weighted = " weighted by their separation of the training classes and" * c.weigh_tokens
+    ridge = {"auto": "a ridge chosen on held-out people", 0: "the pseudoinverse"}.get(
+        c.ridge, f"a ridge of {c.ridge}"
+    )
+    unit = ", fitted to single slices and averaged per scan" * (c.unit == "slice")
+    return [
+        *sentences,
+        f"{tokens} were{weighted} reduced to at most {c.components} principal components for an "
+        f"extreme learning machine (ELM; Huang 2006) of {c.nodes} nodes in {c.layers} layers with "
+        f"{ridge}, KNN and a linear SVM{unit}. Their scores were calibrated in inner folds.",
+    ]
+
+
+def _evaluation(recipe: Recipe, folds: int) -> list[str]:
+    v = recipe.evaluate
+    scheme = f"{v.folds}-fold cross-validation" + f", repeated {v.repeats} times" * (v.repeats > 1)
+    if v.by_site:
+        scheme = f"leaving out each of {folds} sites in turn"
+    elif not v.folds:
+        scheme = "one split into training and test people"
+    return [
+        "The baseline was a logistic regression on the means of the AAL2 regions (Rolls 2015).",
+        f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
+        f"training, scaling and tuning used training people only.",
+        f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
+        f"95% intervals come from {RESAMPLES:,} resamples of people.",
+        "Evidence maps attribute each held-out scan's log odds to its differences from the control "
+        "class in training, along the path between them (Sundararajan 2017).",
+    ]

@@ -1,0 +1,189 @@
+"""What the commands return, and how each prints itself."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from petvit.cohorts.cohort import EXCLUDED
+from petvit.errors import listing
+from petvit.estimators.fitting import NAMES
+from petvit.evaluation.scores import Scores
+from petvit.model.model import Model
+from petvit.storage.packing import UNPACKED
+from petvit.study.confounds import Review
+
+_SIMULATED = "SIMULATED DATA: these results say nothing about patients."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PreprocessResult:
+    folder: Path
+    scans: pd.DataFrame
+    regional_means: pd.DataFrame
+    simulated: bool
+    notes: list[str]
+
+    @property
+    def failed(self) -> pd.DataFrame:
+        """The rows of `scans` that failed their checks, each with its `reason`."""
+        return self.scans[self.scans["status"] == "failed"].drop(self.excluded.index)
+
+    @property
+    def excluded(self) -> pd.DataFrame:
+        """The rows that the cohort's `exclude` column left out."""
+        return self.scans[self.scans["reason"].str.startswith(EXCLUDED)]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        lines = [_SIMULATED] * self.simulated
+        checked = len(self.scans) - len(self.excluded)
+        lines.append(f"{checked - len(self.failed)} of {checked} scans passed their checks.")
+        if len(self.failed):
+            reasons = [
+                f"{row.subject} {row.session}".strip() + f": {row.reason}"
+                for row in self.failed.itertuples()
+            ]
+            lines.append(listing("Failed", reasons))
+        return "\n".join([*lines, *self.notes, *self._findings(), f"Report: {self.report}"])
+
+    def _findings(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunResult(PreprocessResult):
+    model: Model = field(metadata=UNPACKED)
+    predictions: pd.DataFrame
+    scores: dict[str, Scores]
+    regions: pd.DataFrame
+    review: Review
+
+    def _findings(self) -> list[str]:
+        model, settings = self.model, self.model.recipe.evaluate
+        folds = self.predictions["fold"].nunique() if settings.by_site else settings.folds
+        people = f"{model.people} people in {folds} folds"
+        if not folds:
+            tested = len(set(self.scores[model.classifier.name].outcomes.people))
+            people = f"{model.people} people to train and validate on, and {tested} to test"
+        return [
+            f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
+            *_score_lines(self.scores, model),
+            f"Most evidence: {', '.join(self.regions['region'][:3])}",
+            f"Model: {self.folder / 'model'}",
+        ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictResult(PreprocessResult):
+    model: Model = field(metadata=UNPACKED)
+    predictions: pd.DataFrame
+    scores: dict[str, Scores]  # empty unless labelled scans of new people were given
+    regions: pd.DataFrame  # a row per scan and region
+    trained_on: dict[str, str]  # subjects that the model knows, and how it knows them
+    namesakes: list[str]  # other people who have the name of one that it knows
+
+    def _findings(self) -> list[str]:
+        model, column = self.model, f"p_{self.model.positive}"
+        lines = [f"Positive class: {model.positive}. {model.decision_rule}"]
+        rows = [
+            f"{row['subject']} {row['session']}".strip()
+            + f": {row['predicted']}, {column} = {row[column]:.3f}"
+            for row in self.predictions.to_dict("records")
+        ]
+        if rows:
+            lines.append(listing("Predictions", rows, most=10))
+        if self.trained_on:
+            known = [f"{subject} ({reason})" for subject, reason in self.trained_on.items()]
+            lines.append(
+                listing("The model was trained on these, so they are left out of any score", known)
+            )
+        if self.namesakes:
+            heading = "Named like training people, but kept because their anatomy differs"
+            lines.append(listing(heading, self.namesakes))
+        if self.scores:
+            count = self.scores[model.classifier.name].confusion.sum()
+            lines += [f"External test on {count} scans:", *_score_lines(self.scores, model)]
+        return lines
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UpdateResult(PreprocessResult):
+    model: Model = field(metadata=UNPACKED)
+    added: int
+
+    def _findings(self) -> list[str]:
+        return [
+            f"{self.added} scans were added, and the model now holds {self.model.sizes.sum()}.",
+            "It has not been tested: the old model's scores are not its own. Test it with "
+            "`petvit predict` on labelled scans of other people.",
+            f"Model: {self.folder / 'model'}",
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class FoldResult:
+    folder: Path
+    fold: int
+
+    def __repr__(self) -> str:
+        return f"Fold {self.fold} is done. When all are, repeat the command without --fold."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PretrainResult(PreprocessResult):
+    backbone: Path
+    people: int  # whom the backbone has seen, earlier training included
+    history: pd.DataFrame
+
+    def _findings(self) -> list[str]:
+        first, last = self.history["loss"].iloc[[0, -1]]
+        return [
+            f"The loss went from {first:.2f} to {last:.2f}. The backbone has seen {self.people} "
+            "people, who cannot be tested on.",
+            f"Use it with: --set {shlex.quote(f'encoder.backbone={self.backbone}')}",
+        ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompareResult:
+    folder: Path
+    metrics: pd.DataFrame
+    differences: pd.DataFrame  # from the first run's primary classifier
+    scans: int
+    people: int
+    simulated: bool
+    notes: list[str]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        table = self.metrics.merge(
+            self.differences, "left", ["run", "classifier", "metric"], suffixes=("_own", "")
+        )
+        table = table[table["metric"] == "auc"].rename(columns={"mean": "auc"})
+        columns = ["run", "classifier", "auc", "difference", "ci95_low", "ci95_high"]
+        return "\n".join(
+            [
+                *[_SIMULATED] * self.simulated,
+                f"{self.scans} scans of {self.people} people were tested in every run.",
+                *self.notes,
+                table[columns].to_string(index=False, float_format="{:.3f}".format, na_rep=""),
+                f"Report: {self.report}",
+            ]
+        )
+
+
+def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:
+    rows = [("", "AUC (95% interval)", "Balanced accuracy")]
+    for name, scored in scores.items():
+        mark = " (primary)" if name == model.classifier.name and len(scores) > 1 else ""
+        rows.append((NAMES[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"])))
+    return ["  {:<28}{:<22}{}".format(*row) for row in rows]

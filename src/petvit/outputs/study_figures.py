@@ -1,0 +1,107 @@
+"""The study report's figures, which are also saved as files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.calibration import calibration_curve
+from sklearn.manifold import TSNE
+
+from petvit.estimators.fitting import NAMES
+from petvit.estimators.projection import PrincipalComponents
+from petvit.evaluation.scores import Scores
+from petvit.outputs.figures import COLOURS, line_style, plain_axes, rendered
+from petvit.storage.files import write_bytes
+
+MOST_POINTS = 1500
+
+
+def confusion_figure(scores: Mapping[str, Scores], classes: Sequence[str]) -> Figure:
+    side = 1.3 + 0.5 * len(classes)
+    figure = Figure(figsize=(side * len(scores) + 0.4, side + 0.3), layout="constrained")
+    names = [_short(name) for name in classes]
+    grid = figure.subplots(1, len(scores), squeeze=False, sharey=True)[0]
+    for axes, (name, scored) in zip(grid, scores.items(), strict=True):
+        shares = scored.confusion / scored.confusion.sum(axis=1, keepdims=True).clip(1)
+        axes.pcolormesh(*[np.arange(len(names))] * 2, shares, cmap="Blues", vmin=0, vmax=1.15)
+        for (row, column), count in np.ndenumerate(scored.confusion):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+        axes.set_xticks(
+            range(len(names)), names, parse_math=False, rotation=30 * (max(map(len, names)) > 6)
+        )
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set(
+            title=NAMES[name], xlabel="Predicted", aspect="equal", ylim=(len(names) - 0.5, -0.5)
+        )
+    grid[0].set_ylabel("True")
+    return figure
+
+
+def calibration_figure(scores: Mapping[str, Scores]) -> Figure:
+    """The positive class's share among scans of about equal probability."""
+    figure, axes = plain_axes("Predicted probability", "Observed share")
+    for line, (name, scored) in enumerate(scores.items()):
+        o = scored.outcomes
+        positive, bins = o.probabilities.shape[1] - 1, int(np.clip(len(o.truth) // 15, 3, 10))
+        observed, predicted = calibration_curve(
+            o.truth == positive, o.probabilities[:, -1].clip(0, 1), n_bins=bins, strategy="quantile"
+        )
+        axes.plot(predicted, observed, marker=".", label=NAMES[name], **line_style(line, name))
+    axes.legend(loc="upper left", frameon=False)
+    return figure
+
+
+def tsne_figure(
+    features: np.ndarray, truth: np.ndarray, classes: Sequence[str], seed: int
+) -> Figure:
+    """The labels only colour the points: they play no part in placing them."""
+    rows = np.sort(np.random.default_rng(seed).permutation(len(truth))[:MOST_POINTS])
+    components = PrincipalComponents(features[rows], 30).projection(features[rows])[:, 0]
+    perplexity = min(30, max(1, (len(rows) - 1) / 3))
+    points = TSNE(
+        perplexity=perplexity, init="random", max_iter=500, random_state=seed
+    ).fit_transform(components)
+    figure, axes = plain_axes("t-SNE 1", "t-SNE 2", diagonal=False)
+    marks = [
+        axes.scatter(
+            points[truth[rows] == n, 0],
+            points[truth[rows] == n, 1],
+            s=18,
+            color=COLOURS[n % len(COLOURS)],
+            marker="o^sDvP"[n % 6],
+            alpha=0.8,
+            linewidths=0,
+        )
+        for n in range(len(classes))
+    ]
+    legend = figure.legend(
+        marks,
+        [f" {_short(name)}" for name in classes],
+        loc="outside upper center",
+        ncols=3,
+        frameon=False,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xticks=[], yticks=[])
+    return figure
+
+
+def write_figures(folder: Path, figures: Mapping[str, Figure], simulated: bool) -> dict[str, bytes]:
+    """Save each as SVG and PDF, and return the SVGs. A saved figure says if it is simulated."""
+    drawings = {}
+    for name, figure in figures.items():
+        if simulated:
+            figure.supxlabel("Simulated data", fontsize=7, color="#777777", x=0.99, ha="right")
+        drawings[name] = rendered(figure, "svg")
+        figure.set_layout_engine("none")
+        write_bytes(folder / f"{name}.svg", drawings[name])
+        write_bytes(folder / f"{name}.pdf", rendered(figure, "pdf"))
+    return drawings
+
+
+def _short(name: str) -> str:
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return printable if len(printable) <= 16 else printable[:15] + "…"

@@ -1,0 +1,145 @@
+"""The tables and notes that several commands write."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from petvit.cohorts.cohort import EXCLUDED, Cohort
+from petvit.evaluation.scores import Estimate, Scores
+from petvit.execution.workspace import Workspace
+from petvit.features.backbone import is_folder
+from petvit.model.model import Model
+from petvit.outputs.derivatives import identities
+from petvit.outputs.pages import write_report
+from petvit.outputs.results import PreprocessResult
+from petvit.recipe import Recipe
+from petvit.stages.preprocessed import PreprocessedScan
+from petvit.storage.files import write_json, write_text
+from petvit.storage.tables import write_table
+from petvit.training.objective import Figures
+
+_Result = TypeVar("_Result", bound=PreprocessResult)
+
+_FITS_PER_PAGE = 500  # about 10 MB
+
+
+def write_summary(
+    result: _Result,
+    template: str,
+    scans: list[PreprocessedScan],
+    recipe: Recipe,
+    workspace: Workspace,
+    /,
+    **more: Any,
+) -> _Result:
+    """Write the recipe, and the report with each scan's fit: the worst first, the rest apart."""
+    fits = sorted((s for s in scans if s.picture), key=lambda s: (s.ok, s.figures["fit"]))
+    pages = [fits[at : at + _FITS_PER_PAGE] for at in range(0, len(fits) or 1, _FITS_PER_PAGE)]
+    content = vars(result) | {"scans": scans, "recipe": recipe, "pages": len(pages)} | more
+    write_text(workspace.draft / "recipe.toml", recipe.to_toml())
+    write_report(workspace.draft / "report.html", template, fits=pages[0], page=1, **content)
+    workspace.draft.retire_like("fits", r"\d+\.html")
+    for page, own in enumerate(pages[1:], start=2):
+        write_report(workspace.draft / f"fits/{page}.html", "fits", fits=own, page=page, **content)
+    return result
+
+
+def training_notes(recipe: Recipe) -> list[str]:
+    backbone = recipe.encoder.backbone
+    if not recipe.encoder.pretrained:
+        return ["The network was trained from random weights, as the recipe asks."]
+    if recipe.pretrain.epochs and not is_folder(backbone) and "dino" not in backbone:
+        return [f"DINO started from {backbone}, whose weights were not made by DINO."]
+    return []
+
+
+def write_history(
+    workspace: Workspace, histories: Mapping[str, Mapping[str, list[Figures]]]
+) -> pd.DataFrame:
+    """Write `training.tsv`, a row per network, stage and epoch; or remove an earlier run's."""
+    table = pd.DataFrame(
+        {"network": network, "stage": stage} | row
+        for network, stages in histories.items()
+        for stage, rows in stages.items()
+        for row in rows
+    )
+    workspace.draft.retire("training.tsv")
+    if histories:
+        write_table(workspace.draft / "training.tsv", table)
+    return table
+
+
+def notes_on(scans: list[PreprocessedScan]) -> list[str]:
+    """What a reader should know of the scans as a whole."""
+    notes = []
+    if marks := Counter(scan.entry.excluded for scan in scans if scan.entry.excluded):
+        reasons = [
+            f"{mark.removeprefix(f'{EXCLUDED}: ')!r} ({count})"
+            for mark, count in marks.most_common(10)
+            if mark != EXCLUDED
+        ]
+        taken = f" Taken as reasons: {', '.join(reasons)}." if reasons else ""
+        notes.append(f"The exclude column left out {marks.total()} of the scans.{taken}")
+    if assumed := [scan.entry for scan in scans if scan.entry.tracer_assumed]:
+        notes.append(
+            f"Nothing states the tracer of {len(assumed)} of the scans, so the model's, "
+            f"{assumed[0].tracer}, was assumed. Confirm it with --tracer."
+        )
+    for why, count in Counter(scan.no_centiloid for scan in scans if scan.no_centiloid).items():
+        notes.append(f"No Centiloid for {count} of the scans: {why}.")
+    checked = [scan for scan in scans if scan.entry.label and not scan.entry.excluded]
+    if failed := Counter(scan.entry.label for scan in checked if not scan.ok):
+        sizes = sorted(Counter(scan.entry.label for scan in checked).items())
+        counts = ", ".join(f"{label} {failed[label]} of {size}" for label, size in sizes)
+        notes.append(f"Failures by class: {counts}.")
+    return notes
+
+
+def prediction_table(
+    cohort: Cohort, model: Model, predicted: np.ndarray, probabilities: np.ndarray
+) -> pd.DataFrame:
+    return identities(cohort).assign(
+        label=[entry.label for entry in cohort],
+        predicted=[model.classes[number] for number in predicted],
+        **{f"p_{name}": probabilities[:, number] for number, name in enumerate(model.classes)},
+        positive_class=model.positive,
+    )
+
+
+def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more: Any) -> None:
+    outcomes = scores[model.classifier.name].outcomes
+    content = {
+        "positive_class": model.positive,
+        "control_class": model.control,
+        "classes": model.classes,
+        "tracer": model.tracer,
+        "primary": model.classifier.name,
+        "scans": len(outcomes.people),
+        "people": len(set(outcomes.people)),
+        "prevalence": model.prevalence,
+        "threshold": model.threshold,
+        **more,
+        "classifiers": {
+            name: {metric: asdict(value) for metric, value in scored.metrics.items()}
+            | {"confusion": scored.confusion.tolist()}
+            for name, scored in scores.items()
+        },
+    }
+    write_json(path, content)
+
+
+def estimate_table(
+    estimates: Mapping[Any, Mapping[str, Estimate]], keys: list[str], value: str
+) -> pd.DataFrame:
+    """A row per metric, after the columns `keys` that each tuple in `estimates` fills."""
+    rows = [
+        (*key, metric, e.mean, e.sd, *(e.ci95 or (None, None)))
+        for key, metrics in estimates.items()
+        for metric, e in metrics.items()
+    ]
+    return pd.DataFrame(rows, columns=[*keys, "metric", value, "sd", "ci95_low", "ci95_high"])

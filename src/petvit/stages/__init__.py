@@ -1,0 +1,1 @@
+"""The steps that are cached scan by scan: preprocess, extract, train and explain."""

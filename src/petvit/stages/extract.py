@@ -1,0 +1,153 @@
+"""Features of preprocessed scans, in parallel and through the cache."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from petvit.errors import PetvitError
+from petvit.estimators.fitting import Features
+from petvit.execution.parallel import Died, each
+from petvit.execution.workspace import Workspace
+from petvit.features import tokens
+from petvit.features.devices import choose_device
+from petvit.features.inside import watching_attention
+from petvit.features.slices import Slicer
+from petvit.features.votes import SliceReader
+from petvit.preprocessing.windows import scale_to_usual
+from petvit.recipe import Recipe, usual_windows
+from petvit.scans.tracers import is_amyloid
+from petvit.stages.preprocessed import PreprocessedScan
+from petvit.storage.cache import key_of, write_arrays
+from petvit.storage.images import voxels_of
+
+Extractor = tokens.FeatureExtractor | SliceReader
+
+_LOADING = threading.Lock()
+_HEADROOM = 1.2  # ratios to a small region vary more between people
+
+
+def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
+    s, name = recipe.slices, _window_setting(tracer)
+    if not (window := getattr(s, name)):
+        scale = scale_to_usual(recipe.preprocess, tracer)
+        low, high = usual_windows("auto")[name]
+        window = round(low * scale, 2), round(high * scale * _HEADROOM, 2)
+    return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
+
+
+def with_window(recipe: Recipe, tracer: str) -> Recipe:
+    """The recipe with its window in numbers, so that a saved model keeps it."""
+    return recipe.changed({f"slices.{_window_setting(tracer)}": slicer_for(recipe, tracer).window})
+
+
+def _window_setting(tracer: str) -> str:
+    return "amyloid_window" if is_amyloid(tracer) else "fdg_window"
+
+
+def extractor_for(
+    recipe: Recipe, tracer: str, device: str, dtype: torch.dtype | None = None
+) -> Extractor:
+    """For a recipe whose backbone needs no more training."""
+    slicer, chosen = slicer_for(recipe, tracer), choose_device(device)
+    if recipe.votes:
+        return SliceReader(slicer, chosen, recipe.encoder.backbone, dtype)
+    return tokens.FeatureExtractor(slicer, chosen, dtype=dtype, **recipe.encoder.model_dump())
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """An extractor that can be sent to a worker, which loads its own copy of the same weights."""
+
+    recipe: Recipe
+    tracer: str
+    device: str  # as the user gave it, so that `auto` finds a worker's GPU
+    extractor: Extractor
+
+    @classmethod
+    def of(cls, recipe: Recipe, tracer: str, device: str) -> "Encoder":
+        return cls(recipe, tracer, device, extractor_for(recipe, tracer, device))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        same = self.extractor.dtype, self.extractor.weights
+        return _received, (self.recipe, self.tracer, self.device, *same)
+
+    def __call__(self, image: bytes) -> dict[str, np.ndarray]:
+        with watching_attention(self.extractor.network) as attention:
+            arrays = {"features": self.extractor(voxels_of(image))}
+        if attention:
+            arrays["attention"] = torch.cat(attention).half().cpu().numpy()
+        return arrays
+
+
+def measure(scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspace) -> Features:
+    """For scans that passed their checks."""
+    rows: dict[str, list[int]] = {}
+    for row, scan in enumerate(scans):
+        rows.setdefault(features_key(scan, encoder.extractor), []).append(row)
+    stack = np.empty(0)
+
+    def take(key: str, arrays: dict[str, np.ndarray]) -> None:
+        nonlocal stack
+        if not len(stack):
+            stack = np.empty((len(scans), *arrays["features"].shape), arrays["features"].dtype)
+        stack[rows[key]] = arrays["features"]
+
+    missing = {}
+    for key, (row, *_) in rows.items():
+        if arrays := workspace.cache.get(key):
+            take(key, arrays)
+        else:
+            missing[key] = scans[row]
+    calls = ((key, (scan.files(workspace.cache)["image"],)) for key, scan in missing.items())
+    on_cpu = encoder.extractor.device.type == "cpu"
+    with (
+        workspace.cluster(len(missing)) or workspace.threads(len(missing) * on_cpu) as pool,
+        workspace.stage("Features", len(missing)) as advance,
+    ):
+        for key, outcome in each(encoder, calls, pool, workspace.say):
+            if isinstance(outcome, Died):
+                raise PetvitError(f"{missing[key].entry.name} has no features: {outcome.reason}")
+            workspace.cache.put(key, outcome)
+            take(key, outcome)
+            advance()
+    return Features(stack, np.array([scan.regional for scan in scans]))
+
+
+def attention_of(
+    scan: PreprocessedScan, encoder: Encoder, workspace: Workspace
+) -> np.ndarray | None:
+    """(slices, heads, side, side), which is kept from the pass that gave the features."""
+    kept = workspace.cache.get(features_key(scan, encoder.extractor))
+    return (kept or encoder(scan.files(workspace.cache)["image"])).get("attention")
+
+
+def features_key(scan: PreprocessedScan, extractor: Extractor) -> str:
+    return key_of(tokens.VERSION, scan.key, extractor.identity)
+
+
+def export_features(
+    scans: list[PreprocessedScan], measured: Features | None, workspace: Workspace
+) -> None:
+    """Write `features.npz`; or, given none, remove one that belongs to an earlier run."""
+    workspace.draft.retire("features.npz")
+    if measured is not None:
+        subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
+        arrays = {"subject": subjects, "session": sessions, "features": measured.features}
+        write_arrays(workspace.draft / "features.npz", arrays)
+
+
+def _received(*description: Any) -> Encoder:
+    with _LOADING:  # a worker's threads share one copy
+        return _loaded(*description)
+
+
+@lru_cache(1)
+def _loaded(recipe: Recipe, tracer: str, device: str, dtype: torch.dtype, weights: str) -> Encoder:
+    extractor = extractor_for(recipe, tracer, device, dtype)
+    if extractor.weights != weights:
+        raise PetvitError(f"a worker has other weights under the name {recipe.encoder.backbone}")
+    return Encoder(recipe, tracer, device, extractor)

@@ -1,0 +1,113 @@
+"""One scan's preprocessing, as a worker does it: from its files to what the cache keeps."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from petvit.brain.grid import MNI
+from petvit.cohorts.cohort import Entry
+from petvit.errors import PetvitError, ScanError, blaming, is_out_of_memory
+from petvit.preprocessing import pipeline
+from petvit.preprocessing.pictures import fit_picture
+from petvit.preprocessing.reference import reference_region
+from petvit.recipe import Preprocess
+from petvit.scans.identity import digest, timing_facts
+from petvit.scans.reading import Source, read_pet, read_scan
+from petvit.scans.scan import Frames, Scan
+from petvit.storage.cache import key_of
+from petvit.storage.images import nifti_gz
+
+_IDENTITY_FORMAT = 2
+
+
+def key_parts(settings: Preprocess) -> dict[str, Any]:
+    parts = settings.model_dump()
+    if settings.reference_mask:
+        parts["reference"] = key_of(np.flatnonzero(reference_region(settings, "").mask).tolist())
+    return parts
+
+
+def scan_key(e: Entry, settings: dict[str, Any], hashed: Callable[[Source], str] = digest) -> str:
+    """A scan's key in the cache: its identity, a hyphen, and a hash of how it is now processed.
+
+    Checkpoints are found by the identity alone, so a change to that would orphan users' training.
+    """
+    images = [None if image is None else hashed(image) for image in (e.pet, e.t1, e.ct)]
+    facts = e.tracer, e.smoothed_mm, e.in_mni, e.orientation
+    identity = key_of(_IDENTITY_FORMAT, images, facts, settings)
+    return f"{identity}-{key_of(pipeline.VERSION, timing_facts(e.pet))[:8]}"
+
+
+def preprocess_scan(entry: Entry, key: str, settings: Preprocess) -> dict[str, Any] | str:
+    """Its cache entry; or a reason not to be kept, since a new name or more memory may mend it."""
+    outcome: dict[str, Any] | str
+    try:
+        outcome = _fitted(entry, settings, *read_images(entry, settings))
+    except ScanError as error:
+        outcome = str(error)
+    except (np.linalg.LinAlgError, torch.linalg.LinAlgError):
+        outcome = "its fit broke down: the image has too little structure to place a brain in"
+    except Exception as error:
+        if not is_out_of_memory(error):  # petvit's own fault is no reason to leave a scan out
+            error.add_note(
+                f"It was working on {entry.name}, which an exclude column can leave out."
+            )
+            raise
+        outcome = "memory ran out"
+    if scan_key(entry, key_parts(settings)) != key:
+        raise PetvitError(
+            f"the files of {entry.name} changed during the run, or a worker does not see them at "
+            "the same path; repeat the command when they are in place"
+        )
+    return outcome
+
+
+def read_images(entry: Entry, settings: Preprocess) -> tuple[Frames, Scan | None, Scan | None]:
+    """Its PET, T1 and CT."""
+    beside = entry.t1, entry.ct
+    pet = read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes, beside)
+    t1 = ct = None
+    if entry.t1 is not None:
+        with blaming("T1"):
+            t1 = read_scan(entry.t1, "MRI", entry.orientation)
+    if entry.ct is not None:
+        with blaming("CT"):
+            ct = read_scan(entry.ct, "CT", entry.orientation, pet.frame_of_reference)
+    return pet, t1, ct
+
+
+def failure(reason: str) -> dict[str, Any]:
+    empty = {"figures": "{}", "picture": _bytes(b""), "regional": [], "fingerprint": []}
+    return {"reason": reason} | empty
+
+
+def _fitted(
+    entry: Entry, settings: Preprocess, pet: Frames, t1: Scan | None, ct: Scan | None
+) -> dict[str, Any]:
+    try:
+        with threadpool_limits(1, "blas"):  # idle BLAS threads would spin against torch's
+            result = pipeline.normalise(
+                pet, entry.tracer, settings, entry.smoothed_mm, entry.in_mni, t1=t1, ct=ct
+            )
+    except ScanError as error:
+        return failure(str(error))
+    arrays = failure(result.fault or "") | {
+        "figures": json.dumps(result.figures),
+        "picture": _bytes(fit_picture(result.warped, result.anatomy)),
+    }
+    if result.uptake:
+        images = {"image": MNI.image(result.uptake.volume), "transform": result.warp.to_itk()}
+        for name, fractions in (result.tissue_maps or {}).items():
+            images[name] = MNI.image(fractions)
+            images[name].set_data_dtype(np.uint8)
+        arrays |= {name: _bytes(nifti_gz(image)) for name, image in images.items()}
+        arrays |= {"regional": result.uptake.regional, "fingerprint": result.fingerprint}
+    return arrays
+
+
+def _bytes(content: bytes) -> np.ndarray:
+    return np.frombuffer(content, np.uint8)

@@ -1,0 +1,91 @@
+"""A preprocessed scan."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from petvit.cohorts.cohort import Entry
+from petvit.errors import PetvitError, listing
+from petvit.preprocessing.centiloid import why_no_centiloid
+from petvit.storage.cache import Cache
+from petvit.storage.images import voxels_of
+
+FILES = ("image", "transform", "GM", "WM", "CSF")
+
+
+@dataclass(frozen=True, eq=False)
+class PreprocessedScan:
+    """What is known of a scan after preprocessing. Its images stay in the cache, under `key`."""
+
+    entry: Entry
+    key: str
+    reason: str  # why it failed; empty if it passed
+    figures: dict[str, float | None]
+    picture: bytes
+    regional: np.ndarray
+    fingerprint: np.ndarray
+    kinds: tuple[str, ...]  # those of `FILES` that it has
+
+    @classmethod
+    def of(cls, entry: Entry, key: str, arrays: dict[str, Any]) -> "PreprocessedScan":
+        return cls(
+            entry,
+            key,
+            str(arrays["reason"]),
+            json.loads(str(arrays["figures"])),
+            arrays["picture"].tobytes(),
+            np.asarray(arrays["regional"]),
+            np.asarray(arrays["fingerprint"]),
+            tuple(kind for kind in FILES if kind in arrays),
+        )
+
+    @property
+    def ok(self) -> bool:
+        return not self.reason
+
+    @property
+    def identity(self) -> str:
+        """The part of its key that stays the same from one release to the next."""
+        return self.key.partition("-")[0]
+
+    @property
+    def no_centiloid(self) -> str:
+        """Why an amyloid scan that passed its checks gets no Centiloid value; usually empty."""
+        if "centiloid" not in self.figures:
+            return ""
+        start, end = self.figures["start_min"], self.figures["end_min"]
+        minutes = None if start is None or end is None else (start, end)
+        return why_no_centiloid(self.entry.tracer, self.entry.tracer_assumed, minutes)
+
+    def files(self, cache: Cache) -> dict[str, bytes]:
+        """As the contents of `.nii.gz` files."""
+        arrays = cache.get(self.key)
+        if arrays is None:
+            raise PetvitError(
+                f"the cache {cache.folder} changed during the run; repeat the command"
+            )
+        return {kind: arrays[kind].tobytes() for kind in self.kinds}
+
+    def volume(self, cache: Cache) -> np.ndarray:
+        return voxels_of(self.files(cache)["image"])
+
+
+def passed(scans: list[PreprocessedScan]) -> list[PreprocessedScan]:
+    """Those that passed their checks, for a command that needs at least one."""
+    if not any(scan.ok for scan in scans):
+        raise PetvitError(listing("no scan passed its checks", reasons(scans)))
+    return [scan for scan in scans if scan.ok]
+
+
+def reasons(scans: list[PreprocessedScan]) -> list[str]:
+    return [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
+
+
+def entries_of(scans: list[PreprocessedScan]) -> list[Entry]:
+    return [scan.entry for scan in scans]
+
+
+def fingerprints_of(scans: list[PreprocessedScan]) -> np.ndarray:
+    return np.array([scan.fingerprint for scan in scans])

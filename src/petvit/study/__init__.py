@@ -1,0 +1,1 @@
+"""A study's design, its cross-validation, and its checks for confounds."""

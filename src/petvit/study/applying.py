@@ -1,0 +1,61 @@
+"""What `predict` and `update` share: new scans under a model's own recipe."""
+
+from dataclasses import replace
+
+from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.labels import label_key
+from petvit.cohorts.routes import with_images
+from petvit.errors import PetvitError, listing
+from petvit.execution.workspace import Workspace
+from petvit.model.model import Model
+from petvit.recipe import Settings, load_recipe, parse_settings
+from petvit.stages.extract import Encoder
+from petvit.stages.preprocessed import PreprocessedScan
+from petvit.study.design import merged
+
+
+def screened(
+    scans: list[PreprocessedScan], model: Model, workspace: Workspace
+) -> list[PreprocessedScan]:
+    """A scan that is unlike any in training fails too."""
+    return [
+        replace(scan, reason=model.norms.objection(scan.volume(workspace.cache)))
+        if scan.ok and model.norms
+        else scan
+        for scan in scans
+    ]
+
+
+def matched(cohort: Cohort, model: Model) -> Cohort:
+    """The cohort with the model's spelling of each label, if its tracer, classes and images fit."""
+    cohort = merged(cohort, model.recipe.evaluate)
+    spellings = {label_key(name): name for name in ("", *model.classes)}
+    problems = []
+    for entry in included(cohort):
+        if entry.tracer != model.tracer:
+            problems.append(
+                f"{entry.name}: the tracer is {entry.tracer}, but the model's is {model.tracer}"
+            )
+        if label_key(entry.label) not in spellings:
+            classes = ", ".join(model.classes)
+            problems.append(f"{entry.name}: the label {entry.label!r} is not one of {classes}")
+    if problems:
+        raise PetvitError(listing("these scans do not match the model", problems))
+    cohort = [replace(e, label=spellings.get(label_key(e.label), e.label)) for e in cohort]
+    return with_images(cohort, model.recipe.preprocess, fixed=True)
+
+
+def encoder_of(model: Model, settings: Settings, device: str) -> Encoder:
+    changes = parse_settings(settings)
+    if others := sorted(set(changes) - {"encoder.backbone"}):
+        raise PetvitError(
+            f"the model's own recipe is followed, so {', '.join(others)} cannot be set"
+        )
+    recipe = load_recipe(model.recipe, changes)
+    encoder = Encoder.of(recipe, model.tracer, device)
+    if encoder.extractor.weights != model.backbone_digest:
+        raise PetvitError(
+            f"the weights of {recipe.encoder.backbone} are damaged, or not those that the model "
+            "was trained with; give a folder that holds those with --set encoder.backbone=FOLDER"
+        )
+    return encoder
