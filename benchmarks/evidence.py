@@ -12,7 +12,7 @@ import petvit
 from benchmarks import heads
 from petvit.brain.atlas import aal2
 from petvit.brain.grid import read_image
-from petvit.estimators.fitting import Features
+from petvit.features.block import Features
 from petvit.stages.extract import extractor_for
 
 # The heads' own label for a structure, and the AAL2 regions that are the same structure.
@@ -62,7 +62,7 @@ def restoring(result, rng):
     extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.norms.baseline(0)[1]
 
     def log_odds(volume):
-        p = model.classifier.probabilities(Features(extractor(volume)[None], np.empty(0)))
+        p = model.classifier.probabilities(Features(network=extractor(volume)[None]))
         return np.log(p[0, 1] / p[0, 0])
 
     falls = []

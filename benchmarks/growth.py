@@ -15,9 +15,11 @@ import petvit
 from benchmarks.timing import command
 from petvit.cohorts.reading import read_cohort
 from petvit.execution.workspace import Workspace
+from petvit.features.regional import REGIONAL
 from petvit.stages.extract import Encoder, features_key
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import PreprocessedScan
+from petvit.storage.cache import key_of
 from petvit.storage.tables import read_table, write_table
 
 RECIPE = petvit.load_recipe()
@@ -60,9 +62,10 @@ def stand_ins(real, count, folder):
             )
             own = {
                 "fingerprint": rng.integers(256, size=one.fingerprint.shape, dtype=np.uint8),
-                "regional": (one.regional + other.regional) / 2,
             }
             new.workspace.cache.put(key, arrays := cache.get(one.key) | own)
+            regional = np.mean([s.features(REGIONAL, cache) for s in (one, other)], axis=0)
+            new.workspace.cache.put(key_of(key, REGIONAL.identity), {"array": regional})
             first, second = (cache.get(features_key(scan, extractor)) for scan in (one, other))
             mixed = (first["features"] + second["features"]) / 2
             mixed += (0.2 * rng.standard_normal(mixed.shape, np.float32)).astype(np.float16)

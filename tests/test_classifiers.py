@@ -1,16 +1,21 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import f_classif
+from sklearn.linear_model import RidgeClassifier
 
 from petvit import LeakageError, load_recipe
-from petvit.estimators.fitting import CLASSIFIERS, Features, fit_classifiers
+from petvit.estimators.elm import hidden_outputs
+from petvit.estimators.fitting import fit_classifiers
+from petvit.estimators.kinds import CLASSIFIERS
 from petvit.estimators.projection import PrincipalComponents, SliceComponents
-from petvit.estimators.validation import cross_validate
+from petvit.estimators.validation import predict_out_of_fold
 from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.scores import score
+from petvit.features.block import Features
 
 SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
 
@@ -18,18 +23,19 @@ SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
 def measured(rng, truth, separation, width=20):
     values = rng.normal(size=(len(truth), width))
     values[np.arange(len(truth)), truth] += separation
-    return Features(values.reshape(len(truth), -1, 4), values[:, :20].copy())
+    return Features(network=values.reshape(len(truth), -1, 4), regional=values[:, :20].copy())
 
 
 def validate(scans, truth, people, folds=None):
     folds = assign_folds(truth, people, 5, 0) if folds is None else folds
-    return cross_validate(
+    predictions, _ = predict_out_of_fold(
         lambda _: scans,
         truth,
         people,
         folds,
         partial(fit_classifiers, [*CLASSIFIERS], settings=SETTINGS, seed=0),
     )
+    return predictions
 
 
 def test_labels_drawn_at_random_per_person_give_chance():
@@ -39,7 +45,7 @@ def test_labels_drawn_at_random_per_person_give_chance():
         rng = np.random.default_rng(seed)
         truth = rng.permutation(np.arange(40) % 2)[people]
         values = rng.normal(size=(40, 60))[people] + 0.1 * rng.normal(size=(160, 60))
-        scans = Features(values.reshape(160, 15, 4), values)
+        scans = Features(network=values.reshape(160, 15, 4), regional=values)
         honest.append(
             [(o.predicted == truth).mean() for o in validate(scans, truth, people).values()]
         )
@@ -53,7 +59,8 @@ def test_a_fold_is_untouched_by_its_own_labels_and_by_its_other_scans():
     scans, folds = measured(rng, truth, 2), assign_folds(truth, people, 5, 0)
     before = validate(scans, truth, people, folds)
     watched, *others = np.flatnonzero(folds == 0)
-    scans.features[others] *= 9
+    for block in scans.values():
+        block[others] *= 9
     after = validate(scans, np.where(folds == 0, 1 - truth, truth), people, folds)
     for name in CLASSIFIERS:
         np.testing.assert_allclose(
@@ -120,13 +127,13 @@ def test_a_classifier_of_slices_averages_their_scores():
     rng, truth = np.random.default_rng(0), np.arange(250) % 2
     features = rng.normal(size=(250, 20, 6)) + 0.6 * truth[:, None, None] * np.eye(6)[0]
     settings = SETTINGS.model_copy(update={"unit": "slice", "nodes": 50})
-    scans = Features(features, features[:, 0])
+    train, test = Features(network=features[:50]), Features(network=features[50:])
     for fitted in fit_classifiers(
-        ["elm", "knn", "svm"], scans[:50], truth[:50], np.arange(50), settings, 0
+        ["elm", "knn", "svm"], train, truth[:50], np.arange(50), settings, 0
     ):
-        predicted, probabilities = fitted.answer(scans[50:])
+        predicted, probabilities = fitted.predict(test)
         assert (predicted == truth[50:]).mean() > 0.75  # a single slice gives 0.62
-        shuffled = Features(features[50:, ::-1], features[50:, 0])
+        shuffled = Features(network=features[50:, ::-1])
         np.testing.assert_allclose(fitted.probabilities(shuffled), probabilities, atol=1e-5)
 
 
@@ -145,9 +152,10 @@ def test_an_elms_statistics_give_its_read_out_without_the_scans():
     truth = (np.arange(60) % 3 == 0).astype(int)
     scans = measured(np.random.default_rng(0), truth, 2)
     [elm] = fit_classifiers(["elm"], scans, truth, np.arange(60), SETTINGS, 0)
-    kept = elm.scorer.statistics(elm.projection(scans.features)[:, 0], truth)
-    weights = 60 / (2 * elm.class_sizes)
-    gram = sum(weight * root.T @ root for weight, root in zip(weights, kept.roots, strict=True))
-    moments = (kept.sums.T * weights) @ (2 * np.eye(2) - 1)
-    solved = np.linalg.solve(gram + elm.scorer.ridge * np.eye(len(gram)), moments)
-    np.testing.assert_allclose(solved, elm.scorer.output, atol=1e-9)
+    X = elm.projection(scans["network"])[:, 0]
+    kept = elm.scorer.statistics(X[:25], truth[:25]) + elm.scorer.statistics(X[25:], truth[25:])
+    solved = replace(elm.scorer, output=0 * elm.scorer.output).solved(kept, elm.class_sizes)
+    reference = RidgeClassifier(elm.scorer.ridge[0], fit_intercept=False, class_weight="balanced")
+    hidden = hidden_outputs(X, elm.scorer.weights, elm.scorer.biases)
+    expected = reference.fit(hidden, truth).decision_function(hidden)
+    np.testing.assert_allclose(solved(X)[:, 1], expected, atol=1e-7)

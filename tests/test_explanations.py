@@ -12,8 +12,8 @@ from benchmarks import evidence, heads
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI, read_image
 from petvit.brain.tissues import brain_mask
-from petvit.estimators.fitting import Features
 from petvit.explanation.footprints import distribute, interpolate
+from petvit.features.block import Features
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
 
@@ -68,7 +68,7 @@ def test_a_scans_evidence_sums_to_its_log_odds(training, small, tmp_path, primar
     study = petvit.run(training[:12], tmp_path / "run", **changed)
     new = petvit.predict(study.folder, training[15:], tmp_path / "new", cache=small["cache"])
     usual = new.model.norms.baseline(0)[0][None]
-    start = new.model.classifier.probabilities(Features(usual, usual))[0]
+    start = new.model.classifier.probabilities(Features(network=usual, regional=usual))[0]
     end = new.predictions[["p_CN", "p_AD"]].to_numpy()[0]
     [path] = new.folder.glob("derivatives/**/*desc-evidence*")
     assert read_image(path)[0].sum() == pytest.approx(np.diff(np.log(end / start)).item(), rel=0.03)

@@ -52,7 +52,9 @@ def study(trained, training, small, tmp_path):
     workspace = Workspace(tmp_path / "out", "run", 1, False, small["cache"])
     cohort = read_cohort(training[:12])
     scans = preprocess.Preprocessing(cohort, trained.model.recipe.preprocess, workspace).scans()
-    extract.measure(scans, extract.Encoder.of(trained.model.recipe, "fdg", "auto"), workspace)
+    extract.extract_features(
+        scans, extract.Encoder.of(trained.model.recipe, "fdg", "auto"), workspace
+    )
     (tmp_path / "out/cache").mkdir(parents=True)
     (tmp_path / "out/.petvit").write_text("run")
     for name in workspace.cache.used:

@@ -10,7 +10,7 @@ import pytest
 
 import petvit
 from petvit.brain.grid import MNI
-from petvit.estimators.fitting import Features
+from petvit.features.block import Features
 from petvit.preprocessing import fingerprint
 from petvit.stages.extract import extractor_for
 
@@ -30,7 +30,7 @@ def test_format_1_gives_the_probability_that_it_gave_when_saved():
     extractor = extractor_for(model.recipe, model.tracer, "cpu")
     assert extractor.weights == model.backbone_digest
     volume = 1.2 * (np.linalg.norm((MNI.points() - [4, -18, 10]) / [68, 85, 64], axis=-1) < 1)
-    p = model.classifier.probabilities(Features(extractor(volume)[None], np.empty(0)))
+    p = model.classifier.probabilities(Features(network=extractor(volume)[None]))
     assert p[0, 1] == pytest.approx(0.5973, abs=0.002)
 
 

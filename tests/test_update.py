@@ -6,7 +6,8 @@ import pytest
 
 import petvit
 from petvit.estimators.elm import hidden_outputs
-from petvit.estimators.fitting import Features, by_part
+from petvit.estimators.fitting import by_part
+from petvit.features.block import Features
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     output = np.linalg.lstsq(np.r_[hidden, penalty], targets)[0]
     whole, scans = (
         replace(fitted, scorer=replace(fitted.scorer, output=output)),
-        Features(features, features),
+        Features(network=features),
     )
     np.testing.assert_allclose(
         new.classifier.probabilities(scans), whole.probabilities(scans), atol=1e-5

@@ -24,6 +24,12 @@ Settings = Mapping[str, Any] | Iterable[str]
 """Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
 
 REFERENCES = ("auto", "global", "whole_cerebellum", "cerebellar_grey", "pons")
+ADDED_SETTINGS: dict[str, Any] = {"evaluate.control": ""}
+"""Each setting that 0.3 lacked, with the value under which petvit does what it did without it.
+
+An older model gets that value. Cache and checkpoint keys leave the setting out while it has that
+value, so adding one orphans nobody's work.
+"""
 _SHIPPED = Path(__file__).parent / "recipes"
 
 
@@ -78,6 +84,15 @@ class _Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    def identity(self) -> dict[str, Any]:
+        """The values that go into a cache key: all but `ADDED_SETTINGS` that change nothing."""
+        section = type(self).__name__.lower()
+        return {
+            name: value
+            for name, value in self.model_dump().items()
+            if (f"{section}.{name}", value) not in ADDED_SETTINGS.items()
+        }
 
 
 class Preprocess(_Section):
@@ -261,6 +276,14 @@ def recipe_from(sections: Mapping[str, Any]) -> Recipe:
     """The default recipe with these sections' values."""
     defaults = tomllib.loads((_SHIPPED / "default.toml").read_text("utf-8"))
     return _checked(_flat(defaults), _flat(sections))
+
+
+def stored_recipe(sections: Mapping[str, Any]) -> Recipe:
+    """A saved model's recipe, from its `sections`. No setting takes today's default."""
+    values = ADDED_SETTINGS | _flat(sections)
+    if missing := sorted(_flat(recipe_from({}).model_dump()).keys() - values.keys()):
+        raise ValueError(f"its recipe lacks {', '.join(missing)}")
+    return _checked(values, {})
 
 
 def parse_settings(settings: Settings) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def demo(
 ) -> RunResult:
     """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
     recipe = load_recipe(recipe, settings)
-    start = InitialEncoder.of(recipe, tracer_named(tracer), join(device, train), device)
+    initial = InitialEncoder.of(recipe, tracer_named(tracer), join(device, train), device)
     workspace = Workspace(output, "demo", jobs, progress, cache, scheduler)
     with workspace.claimed():
         made = simulate(
@@ -42,4 +42,4 @@ def demo(
             progress=progress,
         )
     study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
-    return run_study(study, start, workspace, export=False)
+    return run_study(study, initial, workspace, export=False)

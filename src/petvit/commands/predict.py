@@ -1,7 +1,6 @@
 """`petvit predict`."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,9 @@ from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Images, Scans
 from petvit.evaluation.scores import Predictions, Scores, score
 from petvit.execution.pools import Scheduler
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
+from petvit.features.block import NETWORK
 from petvit.features.votes import tally
 from petvit.model.aliases import alias_notes, aliases_in, with_aliases
 from petvit.model.model import Model, class_numbers, people_of
@@ -20,10 +21,10 @@ from petvit.model.saving import load_model
 from petvit.outputs.derivatives import prefixes_of, write_derivatives
 from petvit.outputs.results import PredictResult
 from petvit.outputs.scan_reports import report_scans
-from petvit.outputs.summaries import notes_on, prediction_table, write_metrics, write_summary
+from petvit.outputs.summaries import prediction_table, write_metrics, write_summary
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Settings
-from petvit.stages.extract import Encoder, measure
+from petvit.stages.extract import Encoder, extract_features
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
 from petvit.storage.tables import write_table
@@ -58,11 +59,14 @@ def predict(
     )
     cohort, encoder = matched(given, model), encoder_of(model, settings, device)
     workspace = Workspace(output, "predict", jobs, progress, cache, scheduler, scans)
-    work = partial(_predict, model, encoder, workspace)
-    sources = model.digest, encoder.extractor.identity
-    return replace(
-        Preprocessing(cohort, model.recipe.preprocess, workspace).then(work, *sources), model=model
-    )
+    preprocessing = Preprocessing(cohort, model.recipe.preprocess, workspace)
+    with workspace.claimed():
+        last = LastRun(workspace, preprocessing.compute(), model.digest, encoder.extractor.identity)
+        if result := last.unchanged_result():
+            return replace(result, model=model)
+        with workspace.staging():
+            result = _predict(model, encoder, workspace, preprocessing.scans())
+        return last.record(result)
 
 
 def _predict(
@@ -70,14 +74,14 @@ def _predict(
 ) -> PredictResult:
     recipe, prepared = model.recipe, screened(scans, model, workspace)
     passed = [scan for scan in prepared if scan.ok]
-    usable, measured = entries_of(passed), measure(passed, encoder, workspace)
+    usable, measured = entries_of(passed), extract_features(passed, encoder, workspace)
     probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
     predicted, votes = np.empty(0, int), {}
     if passed:
-        predicted, probabilities = model.classifier.answer(measured)
+        predicted, probabilities = model.classifier.predict(measured)
         if recipe.votes:
             columns = (f"votes_{name}" for name in model.classes)
-            votes = dict(zip(columns, tally(measured.features).T, strict=True))
+            votes = dict(zip(columns, tally(measured[NETWORK]).T, strict=True))
         fingerprints = fingerprints_of(passed)
         usable = with_aliases(usable, fingerprints)
         known = model.everyone.recognise(usable, fingerprints)
@@ -90,11 +94,11 @@ def _predict(
         training_prevalence=model.prevalence[model.positive],
         in_training=[entry.subject in known.trained_on for entry in usable],
     )
-    tables = write_derivatives(prepared, recipe.preprocess, workspace)
+    notes = alias_notes(usable, "each set counts as one person")
+    written = write_derivatives(prepared, recipe.preprocess, workspace, notes, model)
     regions, predictions["report"], own = report_scans(
         model, encoder, passed, prefixes_of(prepared, passed), measured, predictions, workspace
     )
-    simulated = model.simulated or any(scan.entry.simulated for scan in prepared)
     write_table(workspace.draft / "predictions.tsv", predictions)
     workspace.draft.retire("metrics.json")
     if scores:
@@ -102,13 +106,18 @@ def _predict(
             workspace.draft / "metrics.json",
             scores,
             model,
-            simulated=simulated,
+            simulated=written.simulated,
             same_person=aliases_in(usable),
             **vars(known),
         )
-    notes = notes_on(prepared) + alias_notes(usable, "each set counts as one person")
-    common = workspace.folder, *tables, simulated, notes
-    result = PredictResult(*common, model, predictions, scores, regions, **vars(known))
+    result = PredictResult(
+        **vars(written),
+        **vars(known),
+        model=model,
+        predictions=predictions,
+        scores=scores,
+        regions=regions,
+    )
     rows = predictions.to_dict("records")
     return write_summary(result, "predict", prepared, recipe, workspace, own=own, predictions=rows)
 

@@ -7,12 +7,13 @@ from petvit.cohorts.routes import unused_images, with_images
 from petvit.cohorts.rows import Images, Scans
 from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.outputs.derivatives import write_derivatives
 from petvit.outputs.results import PreprocessResult
-from petvit.outputs.summaries import notes_on, write_summary
+from petvit.outputs.summaries import write_summary
 from petvit.recipe import Recipe, Settings, load_recipe
-from petvit.stages.extract import Encoder, export_features, measure
+from petvit.stages.extract import Encoder, export_features, extract_features
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import PreprocessedScan
 
@@ -48,14 +49,26 @@ def preprocess(
     cohort, unused = with_images(given, recipe.preprocess), unused_images(given, recipe.preprocess)
     workspace = Workspace(output, "preprocess", jobs, progress, cache, scheduler, scans)
     encoder = Encoder.of(recipe, single_tracer(cohort), device) if features else None
+    preprocessing = Preprocessing(cohort, recipe.preprocess, workspace)
+    with workspace.claimed():
+        network = encoder.extractor.identity if encoder else None
+        last = LastRun(workspace, preprocessing.compute(), recipe.model_dump(), unused, network)
+        if result := last.unchanged_result():
+            return result
+        with workspace.staging():
+            result = _write(preprocessing.scans(), recipe, encoder, unused, workspace)
+        return last.record(result)
 
-    def work(prepared: list[PreprocessedScan]) -> PreprocessResult:
-        passed = [scan for scan in prepared if scan.ok]
-        export_features(passed, measure(passed, encoder, workspace) if encoder else None, workspace)
-        tables = write_derivatives(prepared, recipe.preprocess, workspace)
-        simulated = any(entry.simulated for entry in cohort)
-        result = PreprocessResult(workspace.folder, *tables, simulated, notes_on(prepared) + unused)
-        return write_summary(result, "preprocess", prepared, recipe, workspace)
 
-    sources = recipe.model_dump(), unused, encoder and encoder.extractor.identity
-    return Preprocessing(cohort, recipe.preprocess, workspace).then(work, *sources)
+def _write(
+    scans: list[PreprocessedScan],
+    recipe: Recipe,
+    encoder: Encoder | None,
+    notes: list[str],
+    workspace: Workspace,
+) -> PreprocessResult:
+    passed = [scan for scan in scans if scan.ok]
+    features = extract_features(passed, encoder, workspace) if encoder else None
+    export_features(passed, features, workspace)
+    result = write_derivatives(scans, recipe.preprocess, workspace, notes)
+    return write_summary(result, "preprocess", scans, recipe, workspace)

@@ -10,14 +10,16 @@ from petvit.cohorts.routes import unused_images, with_images
 from petvit.cohorts.rows import Scans
 from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.model.roster import Roster, backbone_roster, copy_backbone
 from petvit.outputs.derivatives import write_derivatives
+from petvit.outputs.notes import training_notes
 from petvit.outputs.results import PretrainResult
-from petvit.outputs.summaries import notes_on, training_notes, write_history, write_summary
+from petvit.outputs.summaries import write_history, write_summary
 from petvit.recipe import Recipe, Settings, load_recipe, parse_settings
 from petvit.stages.preprocess import Preprocessing
-from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, passed
+from petvit.stages.preprocessed import entries_of, fingerprints_of, passed
 from petvit.stages.train import Trainers, starting_weights
 from petvit.training.loop import train
 from petvit.training.team import join
@@ -61,23 +63,24 @@ def pretrain(
     folder = workspace.folder / "backbone"
     if Path(recipe.encoder.backbone) == folder:
         raise PetvitError(f"the output would overwrite the backbone {folder}; give another folder")
-
-    def work(prepared: list[PreprocessedScan]) -> PretrainResult:
-        seen = passed(prepared)
-        trainers = Trainers(recipe, weights, seen, workspace, team)
-        trained = trainers.train("all scans", np.ones(len(seen), bool))
-        roster = Roster.of(entries_of(seen), fingerprints_of(seen), earlier).joined(earlier)
-        copy_backbone(trained.folder, roster, workspace.draft / "backbone")
-        tables = write_derivatives(prepared, recipe.preprocess, workspace)
-        history = write_history(workspace, {"all scans": trained.history})
-        common = (
-            workspace.folder,
-            *tables,
-            any(e.simulated for e in cohort),
-            notes_on(prepared) + notes,
-        )
-        result = PretrainResult(*common, folder, roster.people, history)
-        return write_summary(result, "pretrain", prepared, recipe, workspace)
-
-    sources = recipe.model_dump(), weights, notes, earlier and vars(earlier)
-    return Preprocessing(cohort, recipe.preprocess, workspace).then(work, *sources)
+    preprocessing = Preprocessing(cohort, recipe.preprocess, workspace)
+    with workspace.claimed():
+        sources = recipe.model_dump(), weights, notes, earlier and vars(earlier)
+        last = LastRun(workspace, preprocessing.compute(), *sources)
+        if result := last.unchanged_result():
+            return result
+        with workspace.staging():
+            everyone = preprocessing.scans()
+            seen = passed(everyone)
+            trainers = Trainers(recipe, weights, seen, workspace, team)
+            trained = trainers.train("all scans", np.ones(len(seen), bool))
+            roster = Roster.of(entries_of(seen), fingerprints_of(seen), earlier).joined(earlier)
+            copy_backbone(trained.folder, roster, workspace.draft / "backbone")
+            result = PretrainResult(
+                **vars(write_derivatives(everyone, recipe.preprocess, workspace, notes)),
+                backbone=folder,
+                people=roster.people,
+                history=write_history(workspace, {"all scans": trained.history}),
+            )
+            write_summary(result, "pretrain", everyone, recipe, workspace)
+        return last.record(result)

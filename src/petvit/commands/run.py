@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -15,24 +14,25 @@ from petvit.commands.cohort import protect_tables, write_cohort
 from petvit.discovery.options import Search, search_of
 from petvit.discovery.search import Gathered, gather
 from petvit.errors import PetvitError
-from petvit.evaluation.splits import UNTESTED
 from petvit.execution.pools import Scheduler
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
-from petvit.model.aliases import alias_notes
-from petvit.model.model import fit_model
-from petvit.model.roster import backbone_roster, check_unseen
+from petvit.model.roster import backbone_roster
 from petvit.model.saving import load_model, save_model
-from petvit.outputs.derivatives import prefixes_of, write_derivatives
+from petvit.outputs.derivatives import prefixes_of
+from petvit.outputs.maps import write_study_maps
 from petvit.outputs.results import FoldResult, RunResult
-from petvit.outputs.study import answer_tables, publish
-from petvit.outputs.summaries import notes_on, training_notes
+from petvit.outputs.study import write_study
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.stages.extract import export_features
 from petvit.stages.preprocess import Preprocessing
-from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
-from petvit.study.cross_validation import examine
+from petvit.stages.preprocessed import PreprocessedScan
+from petvit.study.confounds import check_confounds
+from petvit.study.cross_validation import cross_validate
 from petvit.study.design import Study, check_copies, divide, plan_study
+from petvit.study.final import fit_final_model
 from petvit.study.networks import FoldNetworks, InitialEncoder
+from petvit.study.norms import FoldNorms
 from petvit.training.loop import train
 from petvit.training.team import join
 
@@ -102,9 +102,9 @@ def run(
         read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds), recipe
     )
     workspace = Workspace(output, "run", jobs, progress, cache, scheduler, cohort)
-    start = InitialEncoder.of(recipe, study.tracer, team, device)
+    initial = InitialEncoder.of(recipe, study.tracer, team, device)
     if fold is not None:
-        return _train_fold(study, start, workspace, fold)
+        return _train_fold(study, initial, workspace, fold)
     if gathered:
         protect_tables(search, workspace.folder / "cohort.tsv")
         with workspace.claimed():
@@ -115,22 +115,51 @@ def run(
             f"not in the cohort; {listed.exclusions_path.name} says why."
         )
     workspace.protect(*search.tables)
-    return run_study(study, start, workspace, features)
+    return run_study(study, initial, workspace, features)
 
 
-def run_study(study: Study, start: InitialEncoder, workspace: Workspace, export: bool) -> RunResult:
-    recipe = study.recipe
-    if recipe.trains and Path(recipe.encoder.backbone) == (
-        own := workspace.folder / "model/backbone"
-    ):
-        raise PetvitError(f"the output would overwrite the backbone {own}; give another folder")
+def run_study(
+    study: Study, initial: InitialEncoder, workspace: Workspace, export: bool
+) -> RunResult:
+    """Run a planned `study` from its `initial` network, unless its results are up to date.
+
+    With `export`, the network's features are written too.
+    """
+    recipe, saved_backbone = study.recipe, workspace.folder / "model/backbone"
+    if recipe.trains and Path(recipe.encoder.backbone) == saved_backbone:
+        raise PetvitError(
+            f"the output would overwrite the backbone {saved_backbone}; give another folder"
+        )
     seen = backbone_roster(recipe.encoder.backbone)
-    network = start.encoder.extractor.identity if start.encoder else start.weights
-    result = _preparation(study, workspace).then(
-        lambda prepared: _study(_networks(study, start, prepared, workspace), prepared, export),
-        *(recipe.model_dump(), study.notes, export, network, seen and vars(seen)),
-    )
-    return replace(result, model=load_model(workspace.folder))
+    sources = recipe.model_dump(), study.notes, export, initial.identity, seen and vars(seen)
+    preprocessing = _preprocessing(study, workspace)
+    with workspace.claimed():
+        last = LastRun(workspace, preprocessing.compute(), *sources)
+        if result := last.unchanged_result():
+            return replace(result, model=load_model(workspace.folder))
+        with workspace.staging():
+            result = _analyse(preprocessing.scans(), study, initial, workspace, export)
+        return last.record(result)
+
+
+def _analyse(
+    everyone: list[PreprocessedScan],
+    study: Study,
+    initial: InitialEncoder,
+    workspace: Workspace,
+    export: bool,
+) -> RunResult:
+    scans, split = divide(everyone, study)
+    networks = FoldNetworks(study, initial, scans, split, workspace)
+    networks.extract_all()
+    with threadpool_limits(1 if networks.is_small else None, "blas"):
+        validation = cross_validate(networks)
+        review = check_confounds(networks, validation)
+        norms = FoldNorms(networks)
+        maps = write_study_maps(networks, validation.models, norms, prefixes_of(everyone, scans))
+        model = save_model(fit_final_model(networks, norms.final), workspace.draft)
+    export_features(scans, networks.features(split.count) if export else None, workspace)
+    return write_study(everyone, networks, validation.scores, review, maps, model)
 
 
 def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
@@ -147,77 +176,19 @@ def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
     return gathered.cohort, gathered
 
 
-def _preparation(study: Study, workspace: Workspace) -> Preprocessing:
-    preparation = Preprocessing(study.cohort, study.recipe.preprocess, workspace)
-    check_copies(study, preparation.keys)
-    return preparation
+def _preprocessing(study: Study, workspace: Workspace) -> Preprocessing:
+    preprocessing = Preprocessing(study.cohort, study.recipe.preprocess, workspace)
+    check_copies(study, preprocessing.keys)
+    return preprocessing
 
 
-def _train_fold(study: Study, start: InitialEncoder, workspace: Workspace, fold: int) -> FoldResult:
-    preparation = _preparation(study, workspace)
+def _train_fold(
+    study: Study, initial: InitialEncoder, workspace: Workspace, fold: int
+) -> FoldResult:
+    preprocessing = _preprocessing(study, workspace)
     with workspace.claimed(alone=False):
-        networks = _networks(study, start, preparation.scans(), workspace, 1)
-        if not 0 <= fold <= networks.split.count:
-            raise PetvitError(
-                f"--fold is {fold}; give 0 to {networks.split.count}, the final model"
-            )
-        networks.measure(fold)
+        scans, split = divide(preprocessing.scans(), study)
+        if not 0 <= fold <= split.count:
+            raise PetvitError(f"--fold is {fold}; give 0 to {split.count}, the final model")
+        FoldNetworks(study, initial, scans, split, workspace, one_fold=True).extract(fold)
     return FoldResult(workspace.folder, fold)
-
-
-def _networks(
-    study: Study,
-    start: InitialEncoder,
-    prepared: list[PreprocessedScan],
-    workspace: Workspace,
-    count: int | None = None,
-) -> FoldNetworks:
-    """Split the scans, and make sure that no tested person has been seen before."""
-    scans, split = divide(prepared, study)
-    cohort, fingerprints = entries_of(scans), fingerprints_of(scans)
-    if roster := backbone_roster(study.recipe.encoder.backbone):
-        tested = np.flatnonzero(split.folds[0] != UNTESTED).tolist()
-        check_unseen(roster, [cohort[row] for row in tested], fingerprints[tested])
-    return FoldNetworks(study, start, scans, split, workspace, count)
-
-
-def _study(networks: FoldNetworks, prepared: list[PreprocessedScan], export: bool) -> RunResult:
-    study, scans, split, workspace = (
-        networks.study,
-        networks.scans,
-        networks.split,
-        networks.workspace,
-    )
-    recipe = study.recipe
-    for fold in range(split.count + 1):
-        final = networks.measure(fold)
-    tables = write_derivatives(prepared, recipe.preprocess, workspace)
-
-    # For matrices this small, BLAS threads cost more than they give.
-    small = len(scans) < 300 and recipe.classifier.unit == "scan"
-    with threadpool_limits(1 if small else None, "blas"):
-        tested = examine(networks, prefixes_of(prepared, scans))
-        rows = np.flatnonzero(split.known(split.count))
-        known = [scans[row] for row in rows]
-        with workspace.stage("Final model", int(not small)) as advance:
-            model = fit_model(
-                entries_of(known),
-                final.measured if len(known) == len(scans) else final.measured[rows],
-                fingerprints_of(known),
-                study.classes,
-                final.recipe,
-                final.weights,
-                backbone_roster(recipe.encoder.backbone),
-                tested.norms,
-            )
-            advance()
-    save_model(model, workspace.draft)
-    notes = notes_on(prepared) + study.notes + training_notes(recipe)
-    notes += alias_notes(entries_of(scans), "each set is one person, and was kept in one fold")
-    if capped := sum(scan.ok for scan in prepared) - len(scans):
-        notes.append(f"evaluate.per_class left out {capped} scans, which folds.tsv does not list.")
-    answers = answer_tables(networks, model, tested.scores)
-    common = workspace.folder, *tables, model.simulated, notes
-    own = answers[recipe.classifier.primary], tested.scores, tested.maps.regions(), tested.review
-    export_features(scans, final.measured if export else None, workspace)
-    return publish(RunResult(*common, model, *own), answers, tested.maps, networks, prepared)

@@ -10,7 +10,7 @@ import pandas as pd
 from petvit.brain.grid import Grid
 from petvit.errors import PetvitError
 from petvit.execution.parallel import Died, each
-from petvit.execution.repeating import once
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.scans.tracers import is_amyloid, tracer_named
 from petvit.simulation.heads import invent_head
@@ -64,31 +64,43 @@ def simulate(
     if seed < 0:
         raise PetvitError(f"seed is {seed}; give 0 or more")
     workspace = Workspace(output, "simulate", jobs, progress)
-
-    def work() -> SimulateResult:
-        severities = [(healthy + effect * (number % 2), spread) for number in range(people)]
-        calls = [
-            (n, (workspace.draft.root, tracer, n, sessions, s, seed))
-            for n, s in enumerate(severities)
-        ]
-        made = {}
-        with (
-            workspace.processes(people, 0.3 * people * sessions) as pool,
-            workspace.stage("Simulating", people) as advance,
-        ):
-            for number, outcome in each(_person, calls, pool, workspace.say):
-                if isinstance(outcome, Died):
-                    raise PetvitError(f"cannot simulate person {number + 1}: {outcome.reason}")
-                made[number] = outcome
-                advance()
-        truth = pd.DataFrame([row for number in range(people) for row in made[number]])
-        cohort = truth[["subject", "session", "pet", "label"]].assign(tracer=tracer, simulated=True)
-        write_table(workspace.draft / "truth.tsv", truth)
-        write_table(workspace.draft / "cohort.tsv", cohort)
-        return SimulateResult(workspace.folder / "cohort.tsv", truth)
-
+    severities = [(healthy + effect * (number % 2), spread) for number in range(people)]
     with workspace.claimed():
-        return once(workspace, [tracer, people, sessions, effect, seed], work)
+        last = LastRun(workspace, tracer, people, sessions, effect, seed)
+        if result := last.unchanged_result():
+            return result
+        with workspace.staging():
+            result = _simulate(tracer, severities, sessions, seed, workspace)
+        return last.record(result)
+
+
+def _simulate(
+    tracer: str,
+    severities: list[tuple[float, float]],
+    sessions: int,
+    seed: int,
+    workspace: Workspace,
+) -> SimulateResult:
+    """Write the scans and tables. `severities` has the mean and SD of each person's severity."""
+    people = len(severities)
+    calls = [
+        (n, (workspace.draft.root, tracer, n, sessions, s, seed)) for n, s in enumerate(severities)
+    ]
+    made = {}
+    with (
+        workspace.processes(people, 0.3 * people * sessions) as pool,
+        workspace.stage("Simulating", people) as advance,
+    ):
+        for number, outcome in each(_person, calls, pool, workspace.say):
+            if isinstance(outcome, Died):
+                raise PetvitError(f"cannot simulate person {number + 1}: {outcome.reason}")
+            made[number] = outcome
+            advance()
+    truth = pd.DataFrame([row for number in range(people) for row in made[number]])
+    cohort = truth[["subject", "session", "pet", "label"]].assign(tracer=tracer, simulated=True)
+    write_table(workspace.draft / "truth.tsv", truth)
+    write_table(workspace.draft / "cohort.tsv", cohort)
+    return SimulateResult(workspace.folder / "cohort.tsv", truth)
 
 
 def _person(

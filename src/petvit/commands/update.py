@@ -8,18 +8,19 @@ from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
 from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
+from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.model.model import Model
 from petvit.model.saving import load_model, save_model
 from petvit.model.updating import require_elm, updated
 from petvit.outputs.derivatives import write_derivatives
 from petvit.outputs.results import UpdateResult
-from petvit.outputs.summaries import notes_on, write_summary
+from petvit.outputs.summaries import write_summary
 from petvit.recipe import Settings
 from petvit.stages.explain import norms_of
-from petvit.stages.extract import measure
+from petvit.stages.extract import extract_features
 from petvit.stages.preprocess import Preprocessing
-from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, passed
+from petvit.stages.preprocessed import entries_of, fingerprints_of, passed
 from petvit.study.applying import encoder_of, matched, screened
 
 
@@ -51,20 +52,20 @@ def update(
     given, notes = without_test_people(given)
     entries, encoder = matched(given, old), encoder_of(old, settings, device)
     workspace = Workspace(output, "update", jobs, progress, cache, scheduler, cohort)
-
-    def work(prepared: list[PreprocessedScan]) -> UpdateResult:
-        prepared = screened(prepared, old, workspace)
-        scans = passed(prepared)
-        measured = measure(scans, encoder, workspace)
-        norms = norms_of(scans, measured, old.classes, old.recipe, workspace)
-        new = updated(old, entries_of(scans), measured, fingerprints_of(scans), norms)
-        recipe = save_model(new, workspace.draft)
-        tables = write_derivatives(prepared, recipe.preprocess, workspace)
-        result = UpdateResult(
-            workspace.folder, *tables, new.simulated, notes_on(prepared) + notes, new, len(scans)
-        )
-        return write_summary(result, "update", prepared, recipe, workspace)
-
-    sources = old.digest, notes, encoder.extractor.identity
-    result = Preprocessing(entries, old.recipe.preprocess, workspace).then(work, *sources)
-    return replace(result, model=load_model(workspace.folder))
+    preprocessing = Preprocessing(entries, old.recipe.preprocess, workspace)
+    with workspace.claimed():
+        sources = old.digest, notes, encoder.extractor.identity
+        last = LastRun(workspace, preprocessing.compute(), *sources)
+        if result := last.unchanged_result():
+            return replace(result, model=load_model(workspace.folder))
+        with workspace.staging():
+            everyone = screened(preprocessing.scans(), old, workspace)
+            scans = passed(everyone)
+            features = extract_features(scans, encoder, workspace)
+            norms = norms_of(scans, features, old.classes, old.recipe, workspace)
+            new = updated(old, entries_of(scans), features, fingerprints_of(scans), norms)
+            new = save_model(new, workspace.draft)
+            written = write_derivatives(everyone, old.recipe.preprocess, workspace, notes, old)
+            result = UpdateResult(**vars(written), model=new, added=len(scans))
+            write_summary(result, "update", everyone, new.recipe, workspace)
+        return last.record(result)

@@ -1,41 +1,60 @@
-"""Every classifier is tested on the same folds."""
+"""Out-of-fold predictions, with every classifier tested on the same folds."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from petvit.errors import LeakageError
-from petvit.estimators.fitting import Classifier, Features, Voter
+from petvit.estimators.fitting import Classifier, Voter
 from petvit.evaluation.scores import Predictions
 from petvit.evaluation.splits import UNTESTED
+from petvit.features.block import Features
 
 Fit = Callable[[Features, np.ndarray, np.ndarray], Sequence[Classifier | Voter]]
-"""Fits some classifiers to scans, their classes and their people."""
+"""Fits some classifiers to the training features, y and groups."""
+
+FoldModels = dict[int, dict[str, Classifier | Voter]]
+"""Fitted classifiers by fold, and then by name."""
 
 
-def cross_validate(
-    measured: Callable[[int], Features],
-    truth: np.ndarray,
-    people: np.ndarray,
+def predict_out_of_fold(
+    features_of: Callable[[int], Features],
+    y: np.ndarray,
+    groups: np.ndarray,
     folds: np.ndarray,
     fit: Fit,
-    on_fold: Callable[[int, dict[str, Classifier | Voter]], None] = lambda *_: None,
-) -> dict[str, Predictions]:
-    """Each tested scan's answer from classifiers that never saw its person.
+    advance: Callable[[], None] = lambda: None,
+) -> tuple[dict[str, Predictions], FoldModels]:
+    """Predict each tested scan with classifiers that never saw its person.
 
-    `measured` gives all scans' features for a fold, since each fold may have its own network.
+    Args:
+        features_of: Gives all scans' features for a fold, since each may have its own network.
+        y: Each scan's class number.
+        groups: Each scan's person.
+        folds: The fold that tests each scan, or `UNTESTED`.
+        fit: Fits the classifiers of one fold.
+        advance: Called after each fold, to show progress.
+
+    Returns:
+        Each classifier's predictions by its name, and the classifiers that made them.
     """
-    tested, outcomes = folds != UNTESTED, dict[str, Predictions]()
+    tested = folds != UNTESTED
+    predictions: dict[str, Predictions] = {}
+    models: FoldModels = {}
     for fold in np.unique(folds[tested]).tolist():
-        test, train, scans = folds == fold, folds != fold, measured(fold)
-        if both := set(people[test]) & set(people[train]):
+        test, train, features = folds == fold, folds != fold, features_of(fold)
+        if both := set(groups[test]) & set(groups[train]):
             raise LeakageError(f"{len(both)} people are both inside and outside fold {fold}")
-        fitted = {each.name: each for each in fit(scans[train], truth[train], people[train])}
-        for classifier in fitted.values():
-            empty = np.empty(tested.sum(), int), np.empty((tested.sum(), truth.max() + 1))
-            new = Predictions(truth[tested], *empty, people[tested], folds[tested])
-            answers = outcomes.setdefault(classifier.name, new)
-            rows = test[tested]
-            answers.predicted[rows], answers.probabilities[rows] = classifier.answer(scans[test])
-        on_fold(fold, fitted)
-    return outcomes
+        fitted = fit(features.take(train), y[train], groups[train])
+        models[fold] = {classifier.name: classifier for classifier in fitted}
+        for name, classifier in models[fold].items():
+            if name not in predictions:
+                predicted = np.empty(tested.sum(), int)
+                probabilities = np.empty((tested.sum(), y.max() + 1))
+                predictions[name] = Predictions(
+                    y[tested], predicted, probabilities, groups[tested], folds[tested]
+                )
+            own, rows = predictions[name], test[tested]
+            own.predicted[rows], own.probabilities[rows] = classifier.predict(features.take(test))
+        advance()
+    return predictions, models

@@ -1,6 +1,5 @@
-"""Publish a command's results, or return those of its last run if nothing has changed."""
+"""Skip a command whose input and results are as its last run left them."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -14,27 +13,39 @@ from petvit.storage.packing import pack, unpack
 
 _Result = TypeVar("_Result")
 
-_LAST = ".petvit.npz"
+_FILE = ".petvit.npz"
 
 
-def once(workspace: Workspace, sources: list[Any], work: Callable[[], _Result]) -> _Result:
-    """`work` writes into the draft, and depends on nothing but the `sources`."""
-    path, key = workspace.folder / _LAST, key_of(installation(), workspace.command, sources)
+class LastRun:
+    """The record of the last run in an output folder.
 
-    def state(files: list[str], entries: list[str]) -> str:
-        paths = [f"{workspace.folder}/{name}" for name in files]
-        paths += [f"{workspace.cache.folder}/{name}" for name in entries]
+    Args:
+        workspace: The output folder, which the caller has claimed.
+        sources: Everything that the results depend on, as arrays or values that JSON can hold.
+    """
+
+    def __init__(self, workspace: Workspace, *sources: Any) -> None:
+        self._workspace, self._path = workspace, workspace.folder / _FILE
+        self._key = key_of(installation(), workspace.command, sources)
+
+    def unchanged_result(self) -> Any:
+        """That run's result, or None if a source, a written file or a cache entry has changed."""
+        if (last := read_arrays(self._path)) and last["key"] == self._key:
+            files, entries, state, result = unpack(last, self._workspace.folder)
+            if self._state(files, entries) == state:
+                self._workspace.say("Nothing has changed since these results were written.")
+                return result
+        return None
+
+    def record(self, result: _Result) -> _Result:
+        """Keep and return a new `result`, once its files are in place."""
+        files, entries = [*self._workspace.draft.files], [*self._workspace.cache.used]
+        arrays = pack((files, entries, self._state(files, entries), result), self._workspace.folder)
+        with suppress(OSError):  # it only saves time
+            write_arrays(self._path, arrays | {"key": np.array(self._key)})
+        return result
+
+    def _state(self, files: list[str], entries: list[str]) -> str:
+        paths = [f"{self._workspace.folder}/{name}" for name in files]
+        paths += [f"{self._workspace.cache.folder}/{name}" for name in entries]
         return key_of([*map(stamp, paths)])
-
-    if (last := read_arrays(path)) and last["key"] == key:
-        files, entries, stamps, result = unpack(last, workspace.folder)
-        if state(files, entries) == stamps:
-            workspace.say("Nothing has changed since these results were written.")
-            return result
-    with workspace.draft.writing(workspace.inputs):
-        result = work()
-    files, entries = [*workspace.draft.files], [*workspace.cache.used]
-    arrays = pack((files, entries, state(files, entries), result), workspace.folder)
-    with suppress(OSError):  # it only saves time
-        write_arrays(path, arrays | {"key": np.array(key)})
-    return result

@@ -45,6 +45,10 @@ class Workspace:
             self.cache.sweep()
             yield
 
+    def staging(self) -> AbstractContextManager[None]:
+        """What is written to the `draft` inside this replaces the old results, all at its end."""
+        return self.draft.writing(self.inputs)
+
     def protect(self, *inputs: object) -> None:
         """No result may replace any of these that is a file."""
         self.inputs.update(Path(i).expanduser() for i in inputs if isinstance(i, str | Path))

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petvit.brain.atlas import aal2
 from petvit.brain.tissues import brain_mask
-from petvit.estimators.fitting import Classifier, Features, Voter
+from petvit.estimators.fitting import Classifier, Voter
 from petvit.explanation.footprints import distribute
+from petvit.features.block import NETWORK, Features
+from petvit.features.registry import IMAGE_BLOCKS
 from petvit.features.tokens import FeatureExtractor
 from petvit.features.votes import SliceReader
 
@@ -33,7 +34,7 @@ class Explainer:
         by_patch = (
             isinstance(self.extractor, FeatureExtractor) and self.extractor.pooling == "patches"
         )
-        return not by_patch and self.classifier.name != "regional"
+        return not by_patch and self.classifier.block == NETWORK
 
     def __call__(
         self,
@@ -48,14 +49,14 @@ class Explainer:
         classifier, extractor = self.classifier, self.extractor
         contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
         if isinstance(classifier, Voter):
-            slices = len(measured.features[0])
+            slices = len(measured[NETWORK][0])
             weights = np.tile(contrast / slices, (slices, 1))
         else:
-            own = measured.read_by(classifier.name)[0].astype(np.float32)
+            own = measured[classifier.block][0].astype(np.float32)
             usual = self.inputs.reshape(own.shape)
             weights = _weights(classifier, usual, own, contrast)
-            if classifier.name == "regional":
-                return _painted(weights * (own - usual))
+            if classifier.block != NETWORK:
+                return IMAGE_BLOCKS[classifier.block].to_brain(weights * (own - usual))
         if isinstance(extractor, FeatureExtractor) and not self.needs_network:
             cells = (weights * (own - usual)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
         elif self.volume is None:
@@ -77,8 +78,3 @@ def _weights(
     mean = slopes.reshape(path.shape).mean(axis=0) * classifier.calibration.slope / len(start)
     axes = classifier.projection.axes
     return (mean.astype(axes.dtype) @ axes.T).reshape(own.shape)
-
-
-def _painted(by_region: np.ndarray) -> np.ndarray:
-    labels = aal2().labels * brain_mask()
-    return np.r_[0, by_region / np.bincount(labels.ravel())[1:]][labels].astype(np.float32)

@@ -7,8 +7,9 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.labels import severity_order
-from petvit.estimators.fitting import Classifier, Features, Voter, by_part, fit_classifiers
+from petvit.estimators.fitting import Classifier, Voter, by_part, fit_classifiers
 from petvit.estimators.scorers import Network, Statistics
+from petvit.features.block import Features
 from petvit.model.norms import Norms
 from petvit.model.roster import Roster
 from petvit.recipe import Recipe
@@ -97,7 +98,7 @@ def people_of(cohort: Cohort) -> np.ndarray:
 
 def fit_model(
     cohort: Cohort,
-    scans: Features,
+    features: Features,
     fingerprints: np.ndarray,
     classes: tuple[str, ...],
     recipe: Recipe,
@@ -109,7 +110,7 @@ def fit_model(
     truth, name = class_numbers(cohort, classes), recipe.classifier.primary
     [classifier] = fit_classifiers(
         [name],
-        scans,
+        features,
         truth,
         people_of(cohort),
         recipe.classifier,
@@ -119,7 +120,7 @@ def fit_model(
     statistics = None
     if isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network):
         statistics = classifier.scorer.statistics(
-            *by_part(classifier.projection(scans.features), truth)
+            *by_part(classifier.projection(features[classifier.block]), truth)
         )
     return Model(
         recipe=recipe,

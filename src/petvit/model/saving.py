@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,19 +11,21 @@ import numpy as np
 import safetensors.numpy
 
 from petvit.brain.grid import MNI
-from petvit.cohorts.labels import severity_order, stage_of
+from petvit.cohorts.labels import severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.calibration import Calibration
 from petvit.estimators.fitting import Classifier, Voter
+from petvit.estimators.kinds import CLASSIFIERS
 from petvit.estimators.projection import Projection
-from petvit.estimators.scorers import Linear, Neighbours, Network, Scorer, Statistics
+from petvit.estimators.scorers import Scorer, Statistics
 from petvit.features import backbone, tokens
+from petvit.model.migrations import migrated_recipe
 from petvit.model.model import Model
 from petvit.model.norms import Norms
 from petvit.model.roster import Roster, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
-from petvit.recipe import Recipe, recipe_from
+from petvit.recipe import Recipe, stored_recipe
 from petvit.scans.tracers import PROTOCOLS
 from petvit.storage.cache import key_of
 from petvit.storage.draft import Draft
@@ -33,17 +35,11 @@ from petvit.storage.images import nifti_gz
 FORMAT = 3
 
 _Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer, Norms)
-_SCORERS: dict[str, type[Scorer]] = {
-    "elm": Network,
-    "knn": Neighbours,
-    "svm": Linear,
-    "regional": Linear,
-}
 _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
-def save_model(model: Model, draft: Draft) -> Recipe:
-    """Write the `model` folder, and return the recipe as it will be loaded from there.
+def save_model(model: Model, draft: Draft) -> Model:
+    """Write the `model` folder, and return the model as it would be loaded from there.
 
     Public weights are named. A local backbone is copied in, since its folder may go away.
     """
@@ -92,7 +88,8 @@ def save_model(model: Model, draft: Draft) -> Recipe:
         "recipe": recipe.model_dump(),
     }
     write_json(folder / "model.json", description)
-    return _placed(recipe, draft.folder / "model")
+    home = draft.folder / "model"
+    return replace(model, recipe=_placed(recipe, home), folder=home, digest=key_of(description))
 
 
 def load_model(path: str | Path) -> Model:
@@ -110,6 +107,11 @@ def load_model(path: str | Path) -> Model:
                 f"the model in {folder} has format {description['format_version']}, but this "
                 f"petvit reads formats up to {FORMAT}; upgrade petvit"
             )
+        for step, newest in (("preprocessing", pipeline.VERSION), ("features", tokens.VERSION)):
+            if description[f"{step}_version"] > newest:
+                raise PetvitError(
+                    f"the model in {folder} needs newer {step} than this; upgrade petvit"
+                )
         content = (folder / "model.safetensors").read_bytes()
         if hashlib.sha256(content).hexdigest() != description["arrays_sha256"]:
             raise ValueError("model.safetensors does not match its checksum")
@@ -130,14 +132,8 @@ def _placed(recipe: Recipe, folder: Path) -> Recipe:
 
 
 def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    recipe = _placed(recipe_from(description["recipe"]), folder)
-    if description["format_version"] == 1:  # new scans must be treated as its own were
-        recipe = recipe.changed(
-            {"preprocess": {"undo_smoothing": False, "tie_white_matter": False}}
-        )
+    recipe = _placed(stored_recipe(migrated_recipe(description)), folder)
     name, classes = recipe.classifier.primary, tuple(description["classes"])
-    if description["format_version"] < 3:
-        recipe = recipe.changed({"evaluate.control": _control_before_format_3(classes)})
     sizes = np.array(description["class_sizes"], int)
     if (
         sizes.shape != (len(classes),)
@@ -155,7 +151,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         classifier = Classifier(
             name,
             _part("projection", Projection, arrays),
-            _part("scorer", _SCORERS[name], arrays),
+            _part("scorer", CLASSIFIERS[name].scorer, arrays),
             _part("calibration", Calibration, arrays),
             sizes,
         )
@@ -177,15 +173,6 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         folder=folder,
         digest=key_of(description),
     )
-
-
-def _control_before_format_3(classes: tuple[str, ...]) -> str:
-    """The class whose scans an older model summed for its z-scores, which it does not name."""
-    stages = [stage_of(name[-1] if name[-1] in "+-" else name) for name in classes]
-    if None in stages and stages[-1] != 0:
-        return classes[0]
-    ranks = [1 if stage is None else stage for stage in stages]
-    return classes[ranks.index(min(ranks))]
 
 
 def _arrays(name: str, part: Any) -> list[tuple[str, np.ndarray]]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort
 from petvit.errors import LeakageError, PetvitError, listing
-from petvit.estimators.fitting import Classifier, Features, by_part
+from petvit.estimators.fitting import Classifier, by_part
 from petvit.estimators.scorers import Network
+from petvit.features.block import Features
 from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
 from petvit.model.norms import Norms
@@ -36,7 +37,7 @@ def updated(
     classifier, truth = model.classifier, class_numbers(cohort, model.classes)
     assert isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network)
     assert model.statistics is not None
-    inputs = classifier.projection(scans.features)
+    inputs = classifier.projection(scans[classifier.block])
     statistics = model.statistics + classifier.scorer.statistics(*by_part(inputs, truth))
     sizes = model.sizes + np.bincount(truth, minlength=len(model.classes))
     known = model.roster.recognise(cohort, fingerprints).trained_on

@@ -12,6 +12,10 @@ from petvit.brain.atlas import aal2
 from petvit.brain.grid import SPACE
 from petvit.cohorts.cohort import Cohort
 from petvit.execution.workspace import Workspace
+from petvit.features.regional import REGIONAL
+from petvit.model.model import Model
+from petvit.outputs.notes import notes_on
+from petvit.outputs.results import PreprocessResult
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
 from petvit.scans.tracers import PROTOCOLS
@@ -34,9 +38,21 @@ def identities(cohort: Cohort) -> pd.DataFrame:
 
 
 def write_derivatives(
-    scans: list[PreprocessedScan], settings: Preprocess, workspace: Workspace
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns the table of scans and that of regional means."""
+    scans: list[PreprocessedScan],
+    settings: Preprocess,
+    workspace: Workspace,
+    notes: list[str],
+    model: Model | None = None,
+) -> PreprocessResult:
+    """Write each scan's images and the two tables, and return what every command's result holds.
+
+    Args:
+        scans: All the cohort's scans, those that failed included.
+        settings: How they were preprocessed, for the sidecars.
+        workspace: Where to write.
+        notes: The command's own notes, which follow those on the scans.
+        model: The model that is applied to them, if any. A simulated one marks the result so.
+    """
     cohort = entries_of(scans)
     rows = []
     for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
@@ -66,14 +82,19 @@ def write_derivatives(
         },
     )
     passed = [scan for scan in scans if scan.ok]
-    means = pd.DataFrame([scan.regional for scan in passed], columns=aal2().names)
-    tables = (
-        identities(cohort).join(pd.DataFrame(rows)),
-        identities(entries_of(passed)).join(means),
+    means = pd.DataFrame(
+        [scan.features(REGIONAL, workspace.cache) for scan in passed], columns=aal2().names
     )
-    write_table(workspace.draft / "scans.tsv", tables[0])
-    write_table(workspace.draft / "regional_means.tsv", tables[1])
-    return tables
+    result = PreprocessResult(
+        folder=workspace.folder,
+        scans=identities(cohort).join(pd.DataFrame(rows)),
+        regional_means=identities(entries_of(passed)).join(means),
+        simulated=any(entry.simulated for entry in cohort) or bool(model and model.simulated),
+        notes=notes_on(scans) + notes,
+    )
+    write_table(workspace.draft / "scans.tsv", result.scans)
+    write_table(workspace.draft / "regional_means.tsv", result.regional_means)
+    return result
 
 
 def _write_scan(

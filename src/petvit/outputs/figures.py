@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from petvit.estimators.fitting import NAMES
+from petvit.estimators.kinds import NAMES
 from petvit.evaluation.scores import Scores
 
 # Okabe and Ito's colours, and a dash for each, so that curves differ in grey too.

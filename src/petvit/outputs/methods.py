@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from petvit.estimators.fitting import in_a_sentence
+from petvit.estimators.kinds import in_a_sentence
 from petvit.evaluation.scores import RESAMPLES
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Recipe

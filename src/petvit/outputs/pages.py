@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from petvit.estimators.fitting import NAMES, in_a_sentence
+from petvit.estimators.kinds import NAMES, in_a_sentence
 from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import RESAMPLES
 from petvit.outputs.figures import rendered, roc_figures, training_figure

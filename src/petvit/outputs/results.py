@@ -9,7 +9,7 @@ import pandas as pd
 
 from petvit.cohorts.cohort import EXCLUDED
 from petvit.errors import listing
-from petvit.estimators.fitting import NAMES
+from petvit.estimators.kinds import NAMES
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
 from petvit.storage.packing import UNPACKED

@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from petvit.estimators.fitting import Classifier, Features
+from petvit.estimators.fitting import Classifier
 from petvit.execution.parallel import in_order
 from petvit.execution.workspace import Workspace
 from petvit.explanation.evidence import Explainer
+from petvit.explanation.maps import attention_maps
 from petvit.explanation.regions import region_table
+from petvit.features.block import NETWORK, Features
 from petvit.model.model import Model
 from petvit.model.norms import z_reference
 from petvit.outputs.brains import brain_views
 from petvit.outputs.derivatives import file_names
+from petvit.outputs.maps import write_maps
 from petvit.outputs.pages import write_report
-from petvit.stages.explain import attention_maps, evidence_map, pool_for, write_maps
+from petvit.stages.explain import evidence_map, pool_for
 from petvit.stages.extract import Encoder, Extractor, attention_of
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.tables import write_table
@@ -36,17 +39,18 @@ def report_scans(
     severity, answers = model.severity, predictions.to_dict("records")
     name, voi = z_reference(model.tracer, model.recipe.preprocess)
     explainer = _explainer(model, encoder.extractor)
-    usual = explainer.inputs[None]
-    start = model.classifier.answer(Features(usual, usual))[1][0, severity[-1]]
+    control = Features({model.classifier.block: explainer.inputs[None]})
+    start = model.classifier.predict(control)[1][0, severity[-1]]
     paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
 
     def report(row: int) -> dict[str, Any]:
-        scan, own = scans[row], measured[np.array([row])]
-        volume, z = scan.volume(workspace.cache), np.full(len(scan.regional), np.nan)
+        scan, own = scans[row], measured.take([row])
+        regional = own["regional"][0]
+        volume, z = scan.volume(workspace.cache), np.full(len(regional), np.nan)
         maps = evidence_map(scan, volume, own, explainer, workspace)
         maps |= attention_maps(attention_of(scan, encoder, workspace), encoder.extractor.slicer)
         if model.norms:
-            maps["z"], z = model.norms.z_scores(volume, scan.regional, severity[0], voi)
+            maps["z"], z = model.norms.z_scores(volume, regional, severity[0], voi)
         write_maps(maps, file_names(prefixes[row], model.tracer), workspace)
         regions = region_table(maps.get("evidence"), maps.get("attention"))
         content = {
@@ -56,7 +60,7 @@ def report_scans(
             "views": brain_views(maps | {"uptake": volume}),
             "z_reference": name,
             "start": start,
-            "slices": own.features[0] if model.recipe.votes else None,
+            "slices": own[NETWORK][0] if model.recipe.votes else None,
         }
         simulated = model.simulated or scan.entry.simulated
         write_report(

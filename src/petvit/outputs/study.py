@@ -4,12 +4,15 @@ import pandas as pd
 
 from petvit.evaluation.scores import Scores
 from petvit.evaluation.splits import UNTESTED
-from petvit.model.aliases import aliases_in
+from petvit.explanation.maps import GroupMaps
+from petvit.features.block import NETWORK
+from petvit.model.aliases import alias_notes, aliases_in
 from petvit.model.model import Model
 from petvit.outputs.brains import brain_views
-from petvit.outputs.derivatives import identities
+from petvit.outputs.derivatives import identities, write_derivatives
 from petvit.outputs.figures import roc_figures, training_figure
 from petvit.outputs.methods import methods
+from petvit.outputs.notes import training_notes
 from petvit.outputs.results import RunResult
 from petvit.outputs.study_figures import (
     calibration_figure,
@@ -24,15 +27,51 @@ from petvit.outputs.summaries import (
     write_metrics,
     write_summary,
 )
-from petvit.stages.explain import GroupMaps
 from petvit.stages.extract import slicer_for
 from petvit.stages.preprocessed import PreprocessedScan, entries_of
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
+from petvit.study.confounds import Review
 from petvit.study.networks import FoldNetworks
 
 
-def answer_tables(
+def write_study(
+    everyone: list[PreprocessedScan],
+    networks: FoldNetworks,
+    scores: dict[str, Scores],
+    review: Review,
+    maps: GroupMaps,
+    model: Model,
+) -> RunResult:
+    """Write a study's derivatives, tables, figures and report.
+
+    Args:
+        everyone: All the cohort's scans, those that failed or were left out included.
+        networks: The scans that took part, with their folds and features.
+        scores: Each classifier's cross-validated scores.
+        review: The checks for confounds.
+        maps: The mean evidence and attention.
+        model: The final model.
+    """
+    recipe, scans = networks.study.recipe, networks.scans
+    notes = networks.study.notes + training_notes(recipe)
+    notes += alias_notes(entries_of(scans), "each set is one person, and was kept in one fold")
+    if capped := sum(scan.ok for scan in everyone) - len(scans):
+        notes.append(f"evaluate.per_class left out {capped} scans, which folds.tsv does not list.")
+    predictions = _prediction_tables(networks, model, scores)
+    result = RunResult(
+        **vars(write_derivatives(everyone, recipe.preprocess, networks.workspace, notes)),
+        model=model,
+        predictions=predictions[recipe.classifier.primary],
+        scores=scores,
+        regions=maps.regions(),
+        review=review,
+    )
+    _write_tables(result, predictions, networks)
+    return _write_report(result, maps, networks, everyone)
+
+
+def _prediction_tables(
     networks: FoldNetworks, model: Model, scores: dict[str, Scores]
 ) -> dict[str, pd.DataFrame]:
     """Each classifier's predictions, from the first round of folds."""
@@ -48,17 +87,14 @@ def answer_tables(
     return answers
 
 
-def publish(
+def _write_report(
     result: RunResult,
-    answers: dict[str, pd.DataFrame],
     maps: GroupMaps,
     networks: FoldNetworks,
     prepared: list[PreprocessedScan],
 ) -> RunResult:
     workspace, scores, split = networks.workspace, result.scores, networks.split
     recipe, classes, tracer = networks.study.recipe, result.model.classes, result.model.tracer
-    _write_tables(result, answers, networks)
-    maps.write(workspace)
     history = write_history(workspace, networks.histories)
 
     views, rocs = brain_views(maps.overall), roc_figures(scores, classes)
@@ -71,9 +107,8 @@ def publish(
         "calibration": calibration_figure(scores),
     }
     # A fine-tuned network has been told the labels, so its own picture of them would flatter it.
-    measured = networks.features(split.count)
-    points = measured.regional if recipe.votes else measured.features
-    figures["tsne"] = tsne_figure(points, networks.truth, classes, recipe.evaluate.seed)
+    points = networks.features(split.count)["regional" if recipe.votes else NETWORK]
+    figures["tsne"] = tsne_figure(points, networks.y, classes, recipe.evaluate.seed)
     figures |= {name: view.figure() for name, view in views.items()}
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.manifold import TSNE
 
-from petvit.estimators.fitting import NAMES
+from petvit.estimators.kinds import NAMES
 from petvit.estimators.projection import PrincipalComponents
 from petvit.evaluation.scores import Scores
 from petvit.outputs.figures import COLOURS, line_style, plain_axes, rendered

@@ -23,9 +23,26 @@ _LEAST_GREY = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Uptake:
-    volume: np.ndarray  # zero outside the brain
-    regional: np.ndarray  # a mean per AAL2 region
-    reference_level: float  # what both were divided by, in the scan's units
+    """A scan's SUVR on the MNI grid.
+
+    Attributes:
+        volume: The image, which is zero outside the brain.
+        reference_level: What it was divided by, in the scan's units.
+        grey: After partial volume correction, two images whose ratio is the `volume`: what the
+            scanner saw of grey matter, and grey matter's share of each voxel.
+    """
+
+    volume: np.ndarray
+    reference_level: float
+    grey: np.ndarray | None = None
+
+    @property
+    def regional(self) -> np.ndarray:
+        """The mean of each AAL2 region."""
+        if self.grey is None:
+            return aal2().means(self.volume, brain_mask())
+        sums, shares = (aal2().means(image, brain_mask()) for image in self.grey)
+        return sums / shares.clip(0.02)
 
 
 def uptake_ratios(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> Uptake:
@@ -33,7 +50,7 @@ def uptake_ratios(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> 
     volume = _smooth_brain(warped, fwhm_mm)
     level = _checked(volume[reference].mean(), volume)
     volume /= level
-    return Uptake(volume, aal2().means(volume, brain_mask()), level)
+    return Uptake(volume, level)
 
 
 def grey_uptake_ratios(
@@ -51,8 +68,7 @@ def grey_uptake_ratios(
         level = _smooth_brain(warped, fwhm_mm)[reference].mean()
     own /= _checked(level, warped)
     volume = np.divide(own, share, out=np.zeros_like(own), where=share >= _LEAST_GREY)
-    sums, shares = (aal2().means(image, brain_mask()) for image in (own, share))
-    return Uptake(volume, sums / shares.clip(0.02), float(level))
+    return Uptake(volume, float(level), np.stack([own, share]))
 
 
 def amyloid_load(warped: np.ndarray, tracer: str) -> dict[str, float]:

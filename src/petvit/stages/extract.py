@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from petvit.errors import PetvitError
-from petvit.estimators.fitting import Features
 from petvit.execution.parallel import Died, each
 from petvit.execution.workspace import Workspace
 from petvit.features import tokens
+from petvit.features.block import NETWORK, Features
 from petvit.features.devices import choose_device
 from petvit.features.inside import watching_attention
+from petvit.features.registry import IMAGE_BLOCKS
 from petvit.features.slices import Slicer
 from petvit.features.votes import SliceReader
 from petvit.preprocessing.windows import scale_to_usual
@@ -83,8 +84,19 @@ class Encoder:
         return arrays
 
 
-def measure(scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspace) -> Features:
-    """For scans that passed their checks."""
+def extract_features(
+    scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspace
+) -> Features:
+    """Every block's features for `scans` that passed their checks, with the `encoder`'s network."""
+    features = Features({NETWORK: _network_features(scans, encoder, workspace)})
+    for name, block in IMAGE_BLOCKS.items():
+        features[name] = np.array([scan.features(block, workspace.cache) for scan in scans])
+    return features
+
+
+def _network_features(
+    scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspace
+) -> np.ndarray:
     rows: dict[str, list[int]] = {}
     for row, scan in enumerate(scans):
         rows.setdefault(features_key(scan, encoder.extractor), []).append(row)
@@ -114,7 +126,7 @@ def measure(scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspac
             workspace.cache.put(key, outcome)
             take(key, outcome)
             advance()
-    return Features(stack, np.array([scan.regional for scan in scans]))
+    return stack
 
 
 def attention_of(
@@ -136,7 +148,7 @@ def export_features(
     workspace.draft.retire("features.npz")
     if measured is not None:
         subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
-        arrays = {"subject": subjects, "session": sessions, "features": measured.features}
+        arrays = {"subject": subjects, "session": sessions, "features": measured[NETWORK]}
         write_arrays(workspace.draft / "features.npz", arrays)
 
 

@@ -1,22 +1,18 @@
 """Preprocess a cohort's scans, in parallel and through the cache."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from petvit.cohorts.cohort import Cohort, Entry, included
 from petvit.errors import PetvitError
 from petvit.execution.parallel import Died, each
 from petvit.execution.pools import threads
-from petvit.execution.repeating import once
 from petvit.execution.workspace import Workspace
 from petvit.recipe import Preprocess
 from petvit.stages.hashing import Hashes
 from petvit.stages.preprocess_scan import failure, key_parts, preprocess_scan, scan_key
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.cache import key_of
-
-_Result = TypeVar("_Result")
 
 
 class Preprocessing:
@@ -42,25 +38,19 @@ class Preprocessing:
         self._entries = {key: e for key, e in zip(self.keys, cohort, strict=True) if key}
         self._unsettled: dict[str, str] = {}  # reasons that may not hold next time
 
-    def then(self, work: Callable[[list[PreprocessedScan]], _Result], *sources: Any) -> _Result:
-        """Claim the output and do `work`, unless the cohort and the `sources` are as before."""
-        with self.workspace.claimed():
-            self._hashes.save()
-            self._compute([key for key in self._entries if key not in self.workspace.cache])
-            rows = [
-                (
-                    e.subject,
-                    e.session,
-                    e.label,
-                    e.simulated,
-                    e.excluded,
-                    e.tracer_assumed,
-                    [*e.columns.items()],
-                )
-                for e in self.cohort
-            ]
-            everything = [rows, self.keys, self._unsettled, *sources]
-            return once(self.workspace, everything, lambda: work(self.scans()))
+    def compute(self) -> list[Any]:
+        """Preprocess the scans that are not in the cache, in a claimed workspace.
+
+        Returns all that a command's results take from the cohort, for a `LastRun`.
+        """
+        self._hashes.save()
+        self._compute([key for key in self._entries if key not in self.workspace.cache])
+        rows = [
+            (e.subject, e.session, e.label, e.simulated, e.excluded, e.tracer_assumed)
+            for e in self.cohort
+        ]
+        columns = [[*entry.columns.items()] for entry in self.cohort]
+        return [rows, columns, self.keys, self._unsettled]
 
     def scans(self) -> list[PreprocessedScan]:
         """A result for every scan. One that fails gets a reason, and the rest go on."""

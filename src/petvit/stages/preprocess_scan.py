@@ -9,6 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from petvit.brain.grid import MNI
+from petvit.brain.tissues import brain_mask
 from petvit.cohorts.cohort import Entry
 from petvit.errors import PetvitError, ScanError, blaming, is_out_of_memory
 from petvit.preprocessing import pipeline
@@ -25,7 +26,7 @@ _IDENTITY_FORMAT = 2
 
 
 def key_parts(settings: Preprocess) -> dict[str, Any]:
-    parts = settings.model_dump()
+    parts = settings.identity()
     if settings.reference_mask:
         parts["reference"] = key_of(np.flatnonzero(reference_region(settings, "").mask).tolist())
     return parts
@@ -81,7 +82,7 @@ def read_images(entry: Entry, settings: Preprocess) -> tuple[Frames, Scan | None
 
 
 def failure(reason: str) -> dict[str, Any]:
-    empty = {"figures": "{}", "picture": _bytes(b""), "regional": [], "fingerprint": []}
+    empty = {"figures": "{}", "picture": _bytes(b""), "fingerprint": []}
     return {"reason": reason} | empty
 
 
@@ -105,7 +106,9 @@ def _fitted(
             images[name] = MNI.image(fractions)
             images[name].set_data_dtype(np.uint8)
         arrays |= {name: _bytes(nifti_gz(image)) for name, image in images.items()}
-        arrays |= {"regional": result.uptake.regional, "fingerprint": result.fingerprint}
+        arrays["fingerprint"] = result.fingerprint
+        if result.uptake.grey is not None:
+            arrays["grey"] = result.uptake.grey[:, brain_mask()]
     return arrays
 
 

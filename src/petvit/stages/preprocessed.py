@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from petvit.brain.tissues import brain_mask
 from petvit.cohorts.cohort import Entry
 from petvit.errors import PetvitError, listing
+from petvit.features.block import ImageBlock
 from petvit.preprocessing.centiloid import why_no_centiloid
-from petvit.storage.cache import Cache
+from petvit.preprocessing.intensity import Uptake
+from petvit.storage.cache import Cache, key_of
 from petvit.storage.images import voxels_of
 
 FILES = ("image", "transform", "GM", "WM", "CSF")
@@ -24,7 +27,6 @@ class PreprocessedScan:
     reason: str  # why it failed; empty if it passed
     figures: dict[str, float | None]
     picture: bytes
-    regional: np.ndarray
     fingerprint: np.ndarray
     kinds: tuple[str, ...]  # those of `FILES` that it has
 
@@ -36,7 +38,6 @@ class PreprocessedScan:
             str(arrays["reason"]),
             json.loads(str(arrays["figures"])),
             arrays["picture"].tobytes(),
-            np.asarray(arrays["regional"]),
             np.asarray(arrays["fingerprint"]),
             tuple(kind for kind in FILES if kind in arrays),
         )
@@ -60,16 +61,33 @@ class PreprocessedScan:
         return why_no_centiloid(self.entry.tracer, self.entry.tracer_assumed, minutes)
 
     def files(self, cache: Cache) -> dict[str, bytes]:
-        """As the contents of `.nii.gz` files."""
-        arrays = cache.get(self.key)
-        if arrays is None:
-            raise PetvitError(
-                f"the cache {cache.folder} changed during the run; repeat the command"
-            )
+        """Its images by kind, as the contents of `.nii.gz` files."""
+        arrays = self._arrays(cache)
         return {kind: arrays[kind].tobytes() for kind in self.kinds}
 
     def volume(self, cache: Cache) -> np.ndarray:
+        """Its SUVR image."""
         return voxels_of(self.files(cache)["image"])
+
+    def features(self, block: ImageBlock, cache: Cache) -> np.ndarray:
+        """Its features of one `block`, which are cached apart from its registration."""
+        key = key_of(self.key, block.identity)
+        return cache.array(key, lambda: block.extract(self._uptake(cache)))
+
+    def _uptake(self, cache: Cache) -> Uptake:
+        arrays, grey = self._arrays(cache), None
+        if "grey" in arrays:
+            grey = np.zeros((2, *brain_mask().shape), arrays["grey"].dtype)
+            grey[:, brain_mask()] = arrays["grey"]
+        level = self.figures["reference_level"] or 0
+        return Uptake(voxels_of(arrays["image"].tobytes()), level, grey)
+
+    def _arrays(self, cache: Cache) -> dict[str, np.ndarray]:
+        if (arrays := cache.get(self.key)) is None:
+            raise PetvitError(
+                f"the cache {cache.folder} changed during the run; repeat the command"
+            )
+        return arrays
 
 
 def passed(scans: list[PreprocessedScan]) -> list[PreprocessedScan]:

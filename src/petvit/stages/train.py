@@ -18,7 +18,7 @@ from petvit.estimators.fitting import votes_needed
 from petvit.execution.workspace import Workspace
 from petvit.features.backbone import FILES, load_backbone, load_classifier, weights_digest
 from petvit.features.slices import Slicer
-from petvit.recipe import Recipe
+from petvit.recipe import Finetune, Pretrain, Recipe
 from petvit.stages.extract import slicer_for
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.atomic import replacing
@@ -87,19 +87,22 @@ class Trainers:
         recipe, history = self.recipe, {}
         start = recipe.encoder.backbone, recipe.encoder.pretrained, self.weights
         if recipe.pretrain.epochs:
-            settings = recipe.pretrain.model_dump()
-            folder = self._run(f"DINO, {title}", DinoJob, start, {"scans": known}, settings)
+            folder = self._run(
+                f"DINO, {title}", DinoJob, start, {"scans": known}, recipe.pretrain, {}
+            )
             history["pretrain"], start = _history(folder), (str(folder), True, folder.parent.name)
         if recipe.finetune.epochs:
             assert validation is not None and truth is not None
             masks = {"scans": known & ~validation, "validation": validation}
-            settings = recipe.finetune.model_dump() | {
+            labels = {
                 "truth": tuple(truth[self._rows(masks["scans"])].tolist()),
                 "validation_truth": tuple(truth[self._rows(validation)].tolist()),
                 "severity": severity,
                 "votes": votes_needed(recipe.classifier.primary, recipe.classifier),
             }
-            folder = self._run(f"Fine-tuning, {title}", FinetuneJob, start, masks, settings)
+            folder = self._run(
+                f"Fine-tuning, {title}", FinetuneJob, start, masks, recipe.finetune, labels
+            )
             history["finetune"] = _history(folder)
         self.to_come -= 1
         return Trained(folder, history)
@@ -114,13 +117,16 @@ class Trainers:
         kind: Callable[..., Job],
         start: tuple[str, bool, str],
         masks: dict[str, np.ndarray],
-        settings: dict[str, Any],
+        section: Pretrain | Finetune,
+        labels: dict[str, Any],
     ) -> Path:
         backbone, pretrained, weights = start
         rows = {name: tuple(self._rows(mask)) for name, mask in masks.items()}
-        settings = settings | {"size": self.recipe.slices.size, "seed": self.recipe.evaluate.seed}
+        settings = labels | {"size": self.recipe.slices.size, "seed": self.recipe.evaluate.seed}
         scans = {name: [self.scans[row].identity for row in part] for name, part in rows.items()}
-        key = key_of(loop.VERSION, weights, scans, settings, vars(self._slicer))
+        key = key_of(
+            loop.VERSION, weights, scans, section.identity() | settings, vars(self._slicer)
+        )
         folder = self.workspace.cache.training / key
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / "lock", wait=True):  # another job may be training this one
@@ -131,6 +137,7 @@ class Trainers:
                     backbone=backbone,
                     pretrained=pretrained,
                     **rows,
+                    **section.model_dump(),
                     **settings,
                 )
                 self.team.share(job.batch_size)

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.covariates import clinical, covariates, sites
 from petvit.estimators.tabular import column_probabilities, with_images
 from petvit.evaluation.comparison import difference
 from petvit.evaluation.demographics import demographics
 from petvit.evaluation.permutation import Permutation, mean_auc, permutation_test, shuffles
 from petvit.evaluation.scores import RESAMPLES, Estimate, Predictions, Scores, score
-from petvit.evaluation.splits import UNTESTED, Split
-from petvit.recipe import Evaluate
+from petvit.evaluation.splits import UNTESTED
+from petvit.stages.preprocessed import entries_of
+from petvit.study.cross_validation import CrossValidation
+from petvit.study.networks import FoldNetworks
+from petvit.study.permutations import refitted_aucs
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +41,13 @@ class Review:
         }
 
 
-def review(
-    cohort: Cohort,
-    classes: tuple[str, ...],
-    split: Split,
-    scores: dict[str, Scores],
-    primary: str,
-    held_out: dict[int, np.ndarray | None],
-    settings: Evaluate,
-    refit: Callable[[np.ndarray], np.ndarray],
-) -> Review:
-    """`held_out` has each fold's inner answers; `refit` gives the AUCs under other labels."""
+def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> Review:
+    """Test a study's `validation` against chance, the baseline, site and clinical covariates."""
+    cohort, classes, split = entries_of(networks.scans), networks.study.classes, networks.split
+    settings, scores = networks.study.recipe.evaluate, validation.scores
+    primary = networks.study.recipe.classifier.primary
     seed, folds, pet = settings.seed, split.folds[0], scores[primary].outcomes
-    truth, tested = np.array([classes.index(entry.label) for entry in cohort]), folds != UNTESTED
+    truth, tested = networks.y, folds != UNTESTED
 
     def scored(answer: Callable[[np.ndarray, int], np.ndarray]) -> Scores:
         probabilities = np.empty_like(pet.probabilities)
@@ -69,14 +65,18 @@ def review(
         without = alone(known)
         both = scored(
             lambda train, fold: with_images(
-                known, truth, train, held_out[fold], pet.probabilities[pet.folds == fold]
+                known,
+                truth,
+                train,
+                validation.models[fold].held_out,
+                pet.probabilities[pet.folds == fold],
             )
         )
     first = ~pd.DataFrame({"person": split.people, "label": split.labels}).duplicated().to_numpy()
     several = site.nunique() > 1
     return Review(
         demographics=demographics(table[first], split.labels[first], classes),
-        permutation=_permutation(scores[primary], truth, split, settings, refit),
+        permutation=_permutation(pet, networks),
         over_baseline=difference(scores[primary], scores["regional"], "auc"),
         by_site=_by_site(pet, site[tested].to_numpy(), classes, seed)
         if several
@@ -89,14 +89,8 @@ def review(
     )
 
 
-def _permutation(
-    scores: Scores,
-    truth: np.ndarray,
-    split: Split,
-    settings: Evaluate,
-    refit: Callable[[np.ndarray], np.ndarray],
-) -> Permutation | None:
-    pet = scores.outcomes
+def _permutation(pet: Predictions, networks: FoldNetworks) -> Permutation | None:
+    settings, split = networks.study.recipe.evaluate, networks.split
     if all(
         len(set(pet.truth[pet.folds == f])) < pet.probabilities.shape[1] for f in set(pet.folds)
     ):
@@ -104,8 +98,10 @@ def _permutation(
     if not settings.permutations:
         labels = shuffles(pet.truth, pet.people, pet.folds, RESAMPLES, settings.seed)
         return permutation_test(pet, mean_auc(pet, labels), refitted=False)
-    labels = shuffles(truth, split.people, split.folds[0], settings.permutations, settings.seed)
-    return permutation_test(pet, refit(labels), refitted=True)
+    labels = shuffles(
+        networks.y, split.people, split.folds[0], settings.permutations, settings.seed
+    )
+    return permutation_test(pet, refitted_aucs(networks, labels), refitted=True)
 
 
 def _by_site(

@@ -8,7 +8,7 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.covariates import check_covariates
-from petvit.cohorts.labels import label_key, order_classes
+from petvit.cohorts.labels import label_key, order_classes, severity_order
 from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import check_processing_confounds, unused_images, with_images
@@ -37,6 +37,11 @@ class Study:
     recipe: Recipe
     tracer: str
     notes: list[str]
+
+    @property
+    def severity(self) -> tuple[int, ...]:
+        """Class numbers from the control to the most affected class."""
+        return severity_order(self.classes, self.recipe.evaluate.control)
 
 
 def plan_study(given: Cohort, recipe: Recipe) -> Study:

@@ -1,15 +1,17 @@
-"""Each fold's network, and what it makes of a study's scans."""
+"""Each fold's network, and the features that it gives a study's scans."""
 
 from dataclasses import dataclass
 
-from petvit.cohorts.labels import severity_order
-from petvit.estimators.fitting import Features
-from petvit.evaluation.splits import Split
+import numpy as np
+
+from petvit.evaluation.splits import UNTESTED, Split
 from petvit.execution.workspace import Workspace
+from petvit.features.block import Features
 from petvit.model.model import class_numbers
+from petvit.model.roster import backbone_roster, check_unseen
 from petvit.recipe import Recipe
-from petvit.stages.extract import Encoder, measure
-from petvit.stages.preprocessed import PreprocessedScan, entries_of
+from petvit.stages.extract import Encoder, extract_features
+from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
 from petvit.stages.train import Trainers, check_trainable, starting_weights
 from petvit.study.design import Study
 from petvit.training.objective import Figures
@@ -22,7 +24,7 @@ class InitialEncoder:
 
     team: Team
     device: str
-    weights: str
+    weights: str  # their digest
     encoder: Encoder | None  # unless it is to be fine-tuned
 
     @classmethod
@@ -33,38 +35,71 @@ class InitialEncoder:
         check_trainable(encoder.extractor.network, recipe)
         return cls(team, device, encoder.extractor.weights, encoder)
 
+    @property
+    def identity(self) -> object:
+        """All that a study's results take from the network."""
+        return self.encoder.extractor.identity if self.encoder else self.weights
+
 
 @dataclass(frozen=True, eq=False)
 class FoldFeatures:
-    recipe: Recipe  # whose backbone is the network that was used
-    weights: str
-    measured: Features
+    """All scans' features, as one fold's network sees them."""
+
+    recipe: Recipe  # whose backbone is that network
+    weights: str  # their digest
+    features: Features
 
 
 class FoldNetworks:
-    """A frozen network serves every fold. A trained one sees only its fold's training people."""
+    """A frozen network serves every fold. A trained one sees only its fold's training people.
+
+    Args:
+        study: The study's recipe and classes.
+        initial: The network that each fold starts from. It must not have seen a tested person.
+        scans: The scans that take part.
+        split: Their folds. The fold after the last stands for the final model.
+        workspace: Where features and trained networks are cached.
+        one_fold: Whether only one network will be trained, for the estimate of the time left.
+    """
 
     def __init__(
         self,
         study: Study,
-        start: InitialEncoder,
+        initial: InitialEncoder,
         scans: list[PreprocessedScan],
         split: Split,
         workspace: Workspace,
-        count: int | None,
+        one_fold: bool = False,
     ) -> None:
-        self.study, self.start, self.scans = study, start, scans
+        if roster := backbone_roster(study.recipe.encoder.backbone):
+            tested = [scans[row] for row in np.flatnonzero(split.folds[0] != UNTESTED)]
+            check_unseen(roster, entries_of(tested), fingerprints_of(tested))
+        self.study, self.initial, self.scans = study, initial, scans
         self.split, self.workspace = split, workspace
-        self.truth = class_numbers(entries_of(scans), study.classes)
-        self.severity = severity_order(study.classes, study.recipe.evaluate.control)
+        self.y = class_numbers(entries_of(scans), study.classes)
         self.histories: dict[str, dict[str, list[Figures]]] = {}
-        count = count or (split.count + 1 if split.roles is None else 1)
-        self._trainers = Trainers(study.recipe, start.weights, scans, workspace, start.team, count)
+        self.features_before_dino: Features | None = None
+        count = 1 if one_fold or split.roles is not None else split.count + 1
+        self._trainers = Trainers(
+            study.recipe, initial.weights, scans, workspace, initial.team, count
+        )
         self._done: dict[int, FoldFeatures] = {}
-        self._loaded = start.encoder  # one at a time, to save memory
+        self._loaded = initial.encoder  # one at a time, to save memory
 
-    def measure(self, fold: int) -> FoldFeatures:
-        """All scans, as a fold's network sees them. The fold after the last is the final model."""
+    @property
+    def is_small(self) -> bool:
+        """Whether classifiers fit in moments, so that BLAS threads cost more than they give."""
+        return len(self.scans) < 300 and self.study.recipe.classifier.unit == "scan"
+
+    def extract_all(self) -> None:
+        """Train every network that the recipe asks for, and extract every fold's features."""
+        for fold in range(self.split.count + 1):
+            self.extract(fold)
+        if self.study.recipe.pretrain.epochs and (encoder := self.initial.encoder):
+            self.features_before_dino = extract_features(self.scans, encoder, self.workspace)
+
+    def extract(self, fold: int) -> FoldFeatures:
+        """Train this fold's network if need be, and pass all scans through it, once."""
         recipe, split = self.study.recipe, self.split
         fold = fold if recipe.trains and split.roles is None else 0
         if fold not in self._done:
@@ -73,25 +108,23 @@ class FoldNetworks:
                 title = "final model" if final else f"fold {fold}"
                 validation = split.validation(fold) if recipe.votes else None
                 trained = self._trainers.train(
-                    title, split.known(fold), validation, self.truth, self.severity
+                    title, split.known(fold), validation, self.y, self.study.severity
                 )
                 self.histories[title], recipe = trained.history, trained.within(recipe)
             encoder = self._load(recipe)
-            measured = measure(self.scans, encoder, self.workspace)
-            self._done[fold] = FoldFeatures(recipe, encoder.extractor.weights, measured)
+            features = extract_features(self.scans, encoder, self.workspace)
+            self._done[fold] = FoldFeatures(recipe, encoder.extractor.weights, features)
         return self._done[fold]
 
     def features(self, fold: int) -> Features:
-        return self.measure(fold).measured
+        """All scans' features in this fold."""
+        return self.extract(fold).features
 
     def encoder(self, fold: int) -> Encoder:
-        return self._load(self.measure(fold).recipe)
-
-    def untouched(self) -> Features:
-        assert self.start.encoder
-        return measure(self.scans, self.start.encoder, self.workspace)
+        """This fold's network, loaded."""
+        return self._load(self.extract(fold).recipe)
 
     def _load(self, recipe: Recipe) -> Encoder:
         if not self._loaded or self._loaded.recipe.encoder != recipe.encoder:
-            self._loaded = Encoder.of(recipe, self.study.tracer, self.start.device)
+            self._loaded = Encoder.of(recipe, self.study.tracer, self.initial.device)
         return self._loaded

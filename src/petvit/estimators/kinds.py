@@ -1,0 +1,100 @@
+"""The classifiers that a study scores: the block that each reads, and how it is fitted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from petvit import recipe
+from petvit.estimators.elm import ELMClassifier
+from petvit.estimators.scorers import Linear, Neighbours, Network, Scorer
+from petvit.features.block import NETWORK
+
+Candidate = Callable[[np.ndarray, np.ndarray], Scorer]
+"""Fits a classifier to X and y, at one value of the setting that inner folds choose."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One kind of classifier.
+
+    Attributes:
+        title: Its name in reports.
+        block: The name of the feature block that it reads.
+        scorer: The class that holds it once fitted, and into which a saved model is loaded.
+        candidates: Given the training X, y and groups, the recipe's settings and a seed, lists
+            the fits to choose among.
+    """
+
+    title: str
+    block: str
+    scorer: type[Scorer]
+    candidates: Callable[
+        [np.ndarray, np.ndarray, np.ndarray, recipe.Classifier, int], list[Candidate]
+    ]
+
+
+def _elm(
+    X: np.ndarray, y: np.ndarray, groups: np.ndarray, settings: recipe.Classifier, seed: int
+) -> list[Candidate]:
+    """The ELM has one candidate, since its ridge is chosen in closed form."""
+    elm = ELMClassifier(settings.nodes, settings.layers, settings.ridge, random_state=seed)
+    elm.set_params(ridge=elm.fit(X, y, groups=groups).ridge_)
+    return [lambda X, y: Network.of(elm.fit(X, y))]
+
+
+def _knn(X: np.ndarray, *_: object) -> list[Candidate]:
+    counts = sorted({min(k, len(X) // 3) for k in (5, 15, 45)})
+    return [partial(Neighbours, count=np.array([k])) for k in counts]
+
+
+def _svm(*_: object) -> list[Candidate]:
+    svm = LinearSVC(class_weight="balanced", dual=False)
+    return [partial(_fit_linear, svm, c) for c in (0.1, 1.0, 10.0)]
+
+
+def _logistic(*_: object) -> list[Candidate]:
+    logistic = LogisticRegression(class_weight="balanced", max_iter=2000)
+    return [partial(_fit_linear, logistic, c) for c in (0.01, 0.1, 1.0)]
+
+
+def _fit_linear(
+    estimator: LinearSVC | LogisticRegression, c: float, X: np.ndarray, y: np.ndarray
+) -> Linear:
+    """Weighing every sample by C sets the same penalty as the parameter, whose name varies."""
+    return Linear.of(estimator.fit(X, y, sample_weight=np.full(len(y), c)))
+
+
+CLASSIFIERS = {
+    "elm": Kind("ELM", NETWORK, Network, _elm),
+    "knn": Kind("KNN", NETWORK, Neighbours, _knn),
+    "svm": Kind("SVM", NETWORK, Linear, _svm),
+    "regional": Kind("Regional baseline", "regional", Linear, _logistic),
+}
+VOTERS = {"vote": "Slice vote", "mean": "Mean of slices"}
+UNTOUCHED = "untouched"  # the primary classifier, on the backbone as it was before DINO
+NAMES = {name: kind.title for name, kind in CLASSIFIERS.items()}
+NAMES |= VOTERS | {UNTOUCHED: "Before DINO"}
+
+
+def block_of(name: str) -> str:
+    """The feature block that the classifier of this name reads."""
+    return NETWORK if name in VOTERS else CLASSIFIERS[name].block
+
+
+def in_a_sentence(name: str) -> str:
+    """The title of the classifier of this name, in lower case unless it is an abbreviation."""
+    return NAMES[name] if NAMES[name].isupper() else NAMES[name].lower()
+
+
+def scored_with(primary: str) -> list[str]:
+    """The classifiers that a study scores, given its `primary` one.
+
+    A fine-tuned network has no tokens for a classifier to read, so its voters take their place.
+    """
+    if primary in VOTERS:
+        return [*VOTERS, *(name for name in CLASSIFIERS if block_of(name) != NETWORK)]
+    return [*CLASSIFIERS]
