@@ -16,6 +16,8 @@ from petvit.explanation.footprints import distribute, interpolate
 from petvit.features.block import Features
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
+from petvit.preprocessing import quality
+from petvit.preprocessing.quality import Quality
 
 PLANES = ("axial", "coronal", "sagittal")
 
@@ -115,16 +117,17 @@ def test_z_scores_are_against_the_controls_scaled_to_the_pons(
     assert new.regions.set_index("region")["z"]["Angular_L"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_a_scan_unlike_any_in_training_gets_no_probability(trained, quiet, tmp_path):
+def test_a_scan_unlike_any_in_training_gets_no_probability(trained, quiet, tmp_path, monkeypatch):
     amyloid = petvit.simulate(tmp_path / "fbb", tracer="fbb", people=2, progress=False)
     images = [amyloid.cohort.parent / pet for pet in amyloid.truth["pet"]]
     new = petvit.predict(trained.folder, images, tmp_path / "new", **quiet)
-    assert new.predictions.empty and new.failed["reason"].str.contains("check the tracer").all()
-    passed = petvit.preprocess(images, tmp_path / "mni", tracer="fbb", **quiet)
-    for image in passed.scans["image"]:  # even if the checks on contrast had let it through
-        assert "unlike any scan in training" in trained.model.norms.objection(
-            read_image(passed.folder / image)[0]
-        )
+    assert new.predictions.empty and new.failed["reason"].str.contains("the contrast is").all()
+
+    monkeypatch.setattr(Quality, "has_contrast_of", lambda *_: True)
+    monkeypatch.setattr(quality, "cause", lambda *_: None)
+    new = petvit.predict(trained.folder, images, tmp_path / "unchecked", jobs=1, progress=False)
+    assert new.predictions.empty
+    assert list(new.failed["reason"].str.contains("unlike any scan in training")) == [True, True]
 
 
 def test_evidence_finds_a_planted_deficit_and_explains_the_model(data, tmp_path):

@@ -1,6 +1,9 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from petvit import PetvitError, load_recipe
+from petvit import PetvitError, load_recipe, recipe
 
 
 def test_a_written_recipe_reads_back_the_same(tmp_path):
@@ -39,3 +42,19 @@ def test_bad_settings_are_named(setting, message):
 def test_an_unknown_recipe_lists_the_known():
     with pytest.raises(PetvitError, match="one of: default"):
         load_recipe("defualt")
+
+
+def test_a_new_setting_changes_no_key_until_it_is_used(monkeypatch):
+    class Preprocess(recipe.Preprocess):
+        sharpen_mm: float = 0
+
+    monkeypatch.setitem(recipe.ADDED_SETTINGS, "preprocess.sharpen_mm", 0)
+    today = load_recipe().preprocess
+    assert Preprocess(**today.model_dump()).identity() == today.identity()
+    assert Preprocess(**today.model_dump(), sharpen_mm=2).identity() != today.identity()
+
+
+def test_every_setting_since_format_2_has_a_value_for_older_models():
+    stored = json.loads((Path(__file__).parent / "models/format-2/model.json").read_text())
+    known = recipe.parse_settings(stored["recipe"]).keys() | recipe.ADDED_SETTINGS.keys()
+    assert known == recipe.parse_settings(load_recipe().model_dump()).keys()

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import nibabel as nib
@@ -10,7 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 import petvit
 from benchmarks.heads import moved, save
+from petvit.estimators.kinds import CLASSIFIERS, NAMES
 from petvit.evaluation.metrics import METRICS
+from petvit.features.block import ImageBlock
+from petvit.features.registry import IMAGE_BLOCKS
 from petvit.scans.reading import read_scan
 from petvit.storage.tables import read_table
 
@@ -156,3 +160,16 @@ def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
     assert len({name.casefold() for name in result.scans["image"]}) == 16
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert petvit.load_model(result.folder).threshold is None
+
+
+def test_a_new_block_of_features_needs_only_its_registration(
+    training, small, tmp_path, monkeypatch
+):
+    """The mean of each axial slice, read by a logistic regression."""
+    slabs = ImageBlock("axial means", lambda scan: scan.volume.mean(axis=(0, 1)), np.ones_like)
+    monkeypatch.setitem(IMAGE_BLOCKS, "slabs", slabs)
+    monkeypatch.setitem(CLASSIFIERS, "slabs", replace(CLASSIFIERS["regional"], block="slabs"))
+    monkeypatch.setitem(NAMES, "slabs", "Slabs")
+    result = petvit.run(training, tmp_path, **small)
+    assert result.scores["slabs"]["auc"].mean > 0.8
+    assert "Slabs" in result.report.read_text()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import petvit
+from petvit import recipe
 from petvit.brain.grid import MNI
 from petvit.features.block import Features
 from petvit.preprocessing import fingerprint
@@ -80,3 +81,11 @@ def test_an_older_model_keeps_the_class_that_it_started_from(classes, control, t
     description |= {"classes": classes, "positive_class": classes[-1]}
     (folder / "model.json").write_text(json.dumps(description))
     assert petvit.load_model(folder).control == control
+
+
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2, FORMAT_3], ids=["1", "2", "3"])
+def test_no_setting_of_a_saved_model_follows_todays_defaults(folder, monkeypatch):
+    before = petvit.load_model(folder).recipe
+    other = {"preprocess.psf_mm": 9, "preprocess.reference": "pons", "slices.count": 3}
+    monkeypatch.setattr(recipe, "recipe_from", lambda _: before.changed(other))
+    assert petvit.load_model(folder).recipe == before

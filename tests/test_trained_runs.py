@@ -41,10 +41,10 @@ def spy(monkeypatch):
     """The subjects that each network is trained on and, if it is fine-tuned, validated on."""
     seen, run = [], Trainers._run
 
-    def watch(self, title, kind, start, masks, settings):
+    def watch(self, title, kind, start, masks, *settings):
         names = np.array([scan.entry.subject for scan in self.scans])
         seen.append([set(names[mask]) for mask in masks.values()])
-        return run(self, title, kind, start, masks, settings)
+        return run(self, title, kind, start, masks, *settings)
 
     monkeypatch.setattr(Trainers, "_run", watch)
     return seen

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import petvit
+from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.errors import PetvitError
 from petvit.startup import importing, quiet_libraries
 
@@ -147,8 +148,8 @@ def run(
     keep: Keep = None,
     dates: Dates = None,
     level: Level = None,
-    horizon: Horizon = 36,
-    tolerance: Tolerance = 3,
+    horizon: Horizon = HORIZON_MONTHS,
+    tolerance: Tolerance = TOLERANCE_MONTHS,
     keep_reverters: KeepReverters = False,
     jobs: Jobs = None,
     device: Device = "auto",
@@ -215,8 +216,8 @@ def cohort(
     keep: Keep = None,
     dates: Dates = None,
     level: Level = None,
-    horizon: Horizon = 36,
-    tolerance: Tolerance = 3,
+    horizon: Horizon = HORIZON_MONTHS,
+    tolerance: Tolerance = TOLERANCE_MONTHS,
     keep_reverters: KeepReverters = False,
     debug: Debug = False,
 ) -> None:

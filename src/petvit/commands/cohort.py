@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from petvit.cohorts.rows import Table
+from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.discovery.options import Search, search_of
 from petvit.discovery.search import Gathered, gather, reason_counts
 from petvit.errors import PetvitError, listing
@@ -57,8 +58,8 @@ def cohort(
     columns: Mapping[str, str] | Sequence[str] = (),
     dates: str | None = None,
     level: int | None = None,
-    horizon: float = 36,
-    tolerance: float = 3,
+    horizon: float = HORIZON_MONTHS,
+    tolerance: float = TOLERANCE_MONTHS,
     keep_reverters: bool = False,
     meanings: Mapping[str, str] | Sequence[str] = (),
     keep: Sequence[str] = (),

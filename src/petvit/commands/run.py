@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
 from petvit.commands.cohort import protect_tables, write_cohort
+from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.discovery.options import Search, search_of
 from petvit.discovery.search import Gathered, gather
 from petvit.errors import PetvitError
@@ -56,8 +57,8 @@ def run(
     keep: Sequence[str] = (),
     dates: str | None = None,
     level: int | None = None,
-    horizon: float = 36,
-    tolerance: float = 3,
+    horizon: float = HORIZON_MONTHS,
+    tolerance: float = TOLERANCE_MONTHS,
     keep_reverters: bool = False,
     jobs: int | None = None,
     device: str = "auto",

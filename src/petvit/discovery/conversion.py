@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.discovery.diagnoses import AD, CN, MCI, OTHER_DEMENTIA
 
 DAYS_A_MONTH = 365.25 / 12
@@ -12,8 +13,8 @@ _STAGE = {CN: 0, MCI: 1, AD: 2, OTHER_DEMENTIA: 2}
 
 @dataclass(frozen=True)
 class Rule:
-    horizon: float = 36  # months
-    tolerance: float = 3
+    horizon: float = HORIZON_MONTHS
+    tolerance: float = TOLERANCE_MONTHS
     keep_reverters: bool = False
 
 

@@ -1,13 +1,12 @@
 """The multi-layer extreme learning machine, as a scikit-learn estimator."""
 
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import BaseEstimator, ClassifierMixin, _fit_context
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
@@ -29,14 +28,6 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
     random_state : seeds the hidden layers.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "nodes": [Interval(Integral, 1, None, closed="left")],
-        "layers": [Interval(Integral, 1, None, closed="left")],
-        "ridge": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
-        "balanced": ["boolean"],
-        "random_state": ["random_state"],
-    }
-
     def __init__(
         self,
         nodes: int = 2000,
@@ -51,9 +42,12 @@ class ELMClassifier(ClassifierMixin, BaseEstimator):
         self.balanced = balanced
         self.random_state = random_state
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit. `groups` names each sample's person, so the ridge is chosen on unseen people."""
+        check_scalar(self.nodes, "nodes", Integral, min_val=1)
+        check_scalar(self.layers, "layers", Integral, min_val=1)
+        if self.ridge != "auto":
+            check_scalar(self.ridge, "ridge", Real, min_val=0)
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         check_consistent_length(y, groups)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import linalg
+from sklearn.preprocessing import StandardScaler
 
 MOST_EXACT = 1500  # training scans
 _BLOCK = 256  # scans that are projected at a time
@@ -32,8 +33,8 @@ class Standardisation:
     """Each column gets a mean of zero and a variance of one."""
 
     def __init__(self, inputs: np.ndarray) -> None:
-        spread = inputs.std(axis=0)
-        self.projection = Projection(inputs.mean(axis=0), np.diag(1 / np.where(spread, spread, 1)))
+        scaler = StandardScaler().fit(inputs)
+        self.projection = Projection(scaler.mean_, np.diag(1 / scaler.scale_))
         self._inputs = inputs
 
     def split(self, train: np.ndarray) -> np.ndarray:

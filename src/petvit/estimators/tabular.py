@@ -3,7 +3,11 @@
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
 def column_probabilities(
@@ -13,18 +17,19 @@ def column_probabilities(
 
     A missing number takes the training mean. `scores` are more inputs, with a row per scan.
     """
-    inputs = [] if scores is None else [scores]
-    for _, values in table.items():
-        if pd.api.types.is_float_dtype(values):
-            standard = (values - values[train].mean()) / (values[train].std() or 1)
-            inputs.append(standard.fillna(0).to_numpy()[:, None])
-        else:
-            inputs.append(
-                np.array([values == level for level in sorted(set(values[train].dropna()))])
-                .reshape(-1, len(values))
-                .T
-            )
-    design = np.hstack([np.zeros((len(table), 1)), *inputs])
+    numbers = [name for name, values in table.items() if pd.api.types.is_float_dtype(values)]
+    levels = {
+        name: sorted(set(table[name][train].dropna()))
+        for name in table.columns.difference(numbers, sort=False)
+    }
+    levels = {name: own for name, own in levels.items() if own}
+    coding = make_column_transformer(
+        (make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()), numbers),
+        (OneHotEncoder(categories=[*levels.values()], handle_unknown="ignore"), [*levels]),
+        sparse_threshold=0,
+    )
+    inputs = [np.zeros((len(table), 1)), coding.fit(table[train]).transform(table)]
+    design = np.hstack(inputs if scores is None else [*inputs, scores])
     return LogisticRegression(max_iter=1000).fit(design[train], truth[train]).predict_proba(design)
 
 

@@ -38,7 +38,6 @@ def weighted_metrics(
         recall = hits / present
         absent = np.where(present > 0, 0, np.nan)
         precision = np.nan_to_num(hits / calls) + absent  # calling nobody is no precision at all
-        auc = [_auc(actual[:, c], probabilities[:, c], weights) for c in range(classes)[scored]]
         return {
             "accuracy": hits.sum(axis=1) / total,
             "balanced_accuracy": recall.mean(axis=1),
@@ -47,9 +46,22 @@ def weighted_metrics(
             "precision": precision[:, scored].mean(axis=1),
             "recall": recall[:, scored].mean(axis=1),
             "f1": (2 * hits / (present + calls) + absent)[:, scored].mean(axis=1),
-            "auc": np.mean(auc, axis=0),
+            "auc": auc(truth, probabilities, weights),
             "brier": weights @ ((probabilities - actual)[:, scored] ** 2).sum(axis=1) / total,
         }
+
+
+def auc(y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The AUC of the positive class or, with more than two, the mean of each against the rest.
+
+    Args:
+        y: Class numbers, shaped (scans,) or (R, scans).
+        probabilities: Shaped (scans, classes).
+        weights: How often each scan counts, shaped (1, scans) or (R, scans).
+    """
+    classes = probabilities.shape[1]
+    scored = [1] if classes == 2 else range(classes)
+    return np.mean([_auc(y == c, probabilities[:, c], weights) for c in scored], axis=0)
 
 
 def _auc(is_case: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -58,7 +70,7 @@ def _auc(is_case: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.nda
     _, starts = np.unique(scores[order], return_index=True)
     cases, others = (
         np.add.reduceat((weights * member)[:, order], starts, axis=1)
-        for member in (is_case, 1 - is_case)
+        for member in (is_case, ~is_case)
     )
     beaten = others.cumsum(axis=1) - others / 2
     return (cases * beaten).sum(axis=1) / (cases.sum(axis=1) * others.sum(axis=1))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
+from petvit.evaluation.metrics import auc
 from petvit.evaluation.scores import Predictions
 
 
@@ -34,18 +34,12 @@ def shuffles(
 
 
 def mean_auc(outcomes: Predictions, labels: np.ndarray) -> np.ndarray:
-    """The AUC that `score` gives, for each row of labels, from ranks."""
+    """The AUC that `score` gives, for each row of labels."""
     classes, by_fold = outcomes.probabilities.shape[1], []
     for at in (outcomes.folds == fold for fold in np.unique(outcomes.folds)):
         if len(set(outcomes.truth[at])) < classes:
             continue
-        aucs = []
-        for number in range(classes == 2, classes):
-            member = labels[:, at] == number
-            cases = member.sum(axis=1)
-            beaten = member @ rankdata(outcomes.probabilities[at, number]) - cases * (cases + 1) / 2
-            aucs.append(beaten / (cases * (at.sum() - cases)))
-        by_fold.append(np.mean(aucs, axis=0))
+        by_fold.append(auc(labels[:, at], outcomes.probabilities[at], np.ones((1, at.sum()))))
     return np.mean(by_fold, axis=0)
 
 
