@@ -47,6 +47,8 @@ def test_a_series_for_each_frame_beside_an_early_scan(tmp_path, injected):
     for n, (frame, span) in enumerate(zip(frames, [*FOUR, (0, 5)], strict=True)):
         write_dicom(tmp_path, [frame], AFFINE, [span], number=9 - n, **options)
     assert_frames(read_pet(tmp_path, "fbb"), frames[:4])
+    file = next(path for path in tmp_path.iterdir() if pydicom.dcmread(path).SeriesNumber == 8)
+    assert_frames(read_pet(file, "fbb"), frames[:4])
 
 
 def test_two_reconstructions_with_a_series_for_each_frame_are_not_mixed(tmp_path):
@@ -173,7 +175,7 @@ def test_a_file_for_each_frame(tmp_path):
     for n, frame in enumerate(frames, start=1):
         nifti(tmp_path, [frame], f"frame{n}")
     assert_frames(read_pet(tmp_path, "fbb"), frames)
-    nifti(tmp_path, [FLOW * LATE.sum() / FLOW.sum()], "frame1")
+    nifti(tmp_path, [FLOW * LATE.sum() / FLOW.sum()], "frame5")
     with pytest.raises(ScanError, match="not late frames of one scan"):
         read_pet(tmp_path, "fbb")
     before = digest(tmp_path)
@@ -181,6 +183,17 @@ def test_a_file_for_each_frame(tmp_path):
         (tmp_path / f"frame{n}.json").write_text(json.dumps(timed([span]) | {"InjectionStart": 0}))
     assert_frames(read_pet(tmp_path, "fbb"), frames[-2:])
     assert digest(tmp_path) != before
+
+
+def test_files_with_bare_numbers_are_frames_only_by_their_times(tmp_path):
+    frames = steady(4)
+    for n, frame in enumerate(frames, start=1):
+        nifti(tmp_path, [frame], f"pet{n}")
+    with pytest.raises(ScanError, match="may be visits or frames"):
+        read_pet(tmp_path, "fbb")
+    for n, span in enumerate(FOUR, start=1):
+        (tmp_path / f"pet{n}.json").write_text(json.dumps(timed([span])))
+    assert_frames(read_pet(tmp_path, "fbb"), frames)
 
 
 @pytest.mark.parametrize("upside_down", [False, True])

@@ -103,6 +103,17 @@ def test_untimed_frames_are_averaged_only_if_they_are_all_late(tmp_path):
     assert read_pet(nifti(tmp_path, decayed), "pib").weights == (0.25,) * 4
 
 
+def test_untimed_early_frames_are_known_even_if_each_has_its_own_scale(tmp_path):
+    frames = [frame / frame.mean() for frame in dynamic(spans(0, 10, 30, 60, 90))]
+    with pytest.raises(ScanError, match="the frames differ and have no times"):
+        read_pet(nifti(tmp_path, frames), "fbb")
+
+
+def test_one_frame_in_milliseconds_beside_an_injection_in_seconds(tmp_path):
+    path = nifti(tmp_path, [LATE], InjectionStart=-5400, **timed([(0, 20)], 60_000))
+    assert read_pet(path, "fbb").minutes == (90, 110)
+
+
 MINUTES = spans(0, 10, 30) + spans(90, 95, 110)
 SECONDS, MILLISECONDS = timed(MINUTES), timed(MINUTES, 60_000)
 
@@ -156,6 +167,12 @@ def test_reference_times_in_any_convention_give_the_starts(lengths, share, unit)
     np.testing.assert_allclose(
         separate_starts(durations, (starts + share * durations) * unit), starts
     )
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_the_first_reference_time_tells_how_long_a_pause_between_even_frames_is(share):
+    starts, durations = np.array([0, 120, 5400, 5700]), np.array([120.0, 120, 300, 300])
+    np.testing.assert_allclose(separate_starts(durations, starts + share * durations), starts)
 
 
 def test_one_clock_for_all_dicom_frames_with_a_pause(tmp_path):

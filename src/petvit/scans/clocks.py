@@ -14,8 +14,9 @@ def separate_starts(durations: np.ndarray, references: np.ndarray | None) -> np.
     """Each frame's start after the first one's, in seconds, or None if that cannot be told.
 
     A reference time may mark a frame's start, middle or end, in seconds or milliseconds. The
-    reading that leaves no overlap and the fewest pauses is taken. Without reference times, the
-    frames follow each other in their stored order.
+    reading that leaves no overlap and the fewest pauses is taken, and then the one by which the
+    first frame starts at zero. Without reference times, the frames follow each other in their
+    stored order.
     """
     if references is None or np.ptp(references) == 0:
         return back_to_back(durations)
@@ -29,10 +30,11 @@ def separate_starts(durations: np.ndarray, references: np.ndarray | None) -> np.
             pauses = np.diff(references[order] * unit - share * lengths) - lengths[:-1]
             pauses[abs(pauses) <= tolerance] = 0
             if (pauses >= 0).all() and pauses.sum() < _LONGEST_SCAN_S:
-                readings.append(pauses)
+                is_offset = abs(references.min() * unit - share * lengths[0]) > lengths[0] / 4
+                readings.append(((np.count_nonzero(pauses), is_offset, pauses.sum()), pauses))
     if not readings:
         return None
-    pauses = min(readings, key=lambda pauses: (np.count_nonzero(pauses), pauses.sum()))
+    _, pauses = min(readings, key=lambda reading: reading[0])
     starts = np.empty(len(order))
     starts[order] = np.r_[0, np.cumsum(lengths[:-1] + pauses)]
     return starts

@@ -17,10 +17,11 @@ _NEUTRAL_WORDS = ("", "pet", "img", "image")
 _FEWEST_UNNAMED = 4  # fewer files with a bare number are more likely visits than frames
 
 
-def frame_order(names: Sequence[str]) -> list[int]:
+def frame_order(names: Sequence[str], allow_bare: bool = True) -> list[int]:
     """The places of some names in the order of their frame numbers; empty if they are not frames.
 
     The names must differ in one number only, and not one that may count people, visits or scans.
+    A bare number, as in `pet_1`, leaves that open until the files' times are known.
     """
     adni = [match for name in names if (match := _ADNI.fullmatch(name))]
     if len(adni) == len(names) and len({match.group(1, 3) for match in adni}) == 1:
@@ -39,15 +40,15 @@ def frame_order(names: Sequence[str]) -> list[int]:
         list(range(1, len(names) + 1)),
     )
     is_split = before.endswith("_") and all(len(p[varying[0]]) == 5 for p in pieces)  # by SPM
-    is_neutral = word in _NEUTRAL_WORDS or bool(tracer_in(word)) or is_split
+    is_neutral = is_split or (allow_bare and (word in _NEUTRAL_WORDS or bool(tracer_in(word))))
     is_named = word.lstrip("0123456789") in _FRAME_WORDS or word.endswith("frame")
     if len(set(numbers)) == len(names) and (is_named or (is_counted and is_neutral)):
         return sorted(range(len(names)), key=numbers.__getitem__)
     return []
 
 
-def join_frames(parts: Sequence[Recording]) -> Recording:
-    """One recording from those of its frames, in order."""
+def join_frames(parts: Sequence[Recording], names: Sequence[str]) -> Recording:
+    """One recording from those of its frames, in order, and the names of their files."""
     first = parts[0]
     for part in parts:
         same_grid = part.shape == (*first.shape[:3], 1) and np.allclose(
@@ -59,6 +60,11 @@ def join_frames(parts: Sequence[Recording]) -> Recording:
                 "they are not frames of one scan; give one of them"
             )
     times = _joined_times([part.times for part in parts])
+    if times is None and not frame_order(names, allow_bare=False):
+        raise ScanError(
+            f"the folder's {len(parts)} numbered images may be visits or frames; give one of them "
+            "or, if they are frames of one scan, name them frame1, frame2 and so on"
+        )
     return replace(
         first,
         shape=(*first.shape[:3], len(parts)),

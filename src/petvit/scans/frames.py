@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from petvit.errors import ScanError
-from petvit.scans.kinetics import frames_differ, look_unlike, totals_change_quickly
+from petvit.scans.kinetics import are_settled, frames_differ, look_unlike, totals_change_quickly
 from petvit.scans.loading import blocks_to_load, box_to_load, check_not_empty, check_size, load_scan
 from petvit.scans.recording import Recording, Times
 from petvit.scans.scan import Frames
@@ -36,7 +36,7 @@ def late_uptake(recording: Recording, tracer: str, window: Window) -> Frames:
 
 def _untimed(recording: Recording, tracer: str) -> Frames:
     frames = _load(recording, None, np.arange(recording.shape[3]), tracer)
-    if len(frames.scans) > 1 and frames_differ(frames):
+    if len(frames.scans) > 1 and not are_settled(frames):
         raise ScanError(
             "the frames differ and have no times, so the late ones cannot be told; give "
             "FrameTimesStart, FrameDuration and InjectionStart in a BIDS sidecar, or give only the "

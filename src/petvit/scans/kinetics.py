@@ -14,6 +14,7 @@ from petvit.scans.tracers import PROTOCOLS
 _BLOCK_MM = 6
 # The changes of contrast that show early frames and another scan, as shares of the mean uptake.
 _EARLY_CHANGE, _OTHER_SCAN_CHANGE = 0.08, 0.035
+_UNSETTLED_CHANGE = 0.05  # more than half an hour of late uptake shows
 _STEADY_TOTALS = 1.2  # the largest frame over the smallest
 _NEARLY_EMPTY = 0.1  # of the largest frame
 _LATE_RISE, _LATE_WASHOUT = 0.01, 0.012  # the most that late uptake changes in a minute
@@ -30,6 +31,12 @@ def frames_differ(frames: Frames) -> bool:
     extremes = {0, int(totals.argmax()), int(totals.argmin())} - {last}
     changes = (contrast_change(frames.scans[at], frames.scans[last]) for at in extremes)
     return any(change > _EARLY_CHANGE for change in changes)
+
+
+def are_settled(frames: Frames) -> bool:
+    """Whether frames of unknown times can all be late ones, even if each has its own scale."""
+    first, last = frames.scans[0], frames.scans[-1]
+    return not frames_differ(frames) and contrast_change(first, last) <= _UNSETTLED_CHANGE
 
 
 def totals_change_quickly(frames: Frames, minutes: float, tracer: str) -> bool:

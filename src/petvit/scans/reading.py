@@ -11,10 +11,11 @@ from petvit.errors import ScanError
 from petvit.scans.cropping import whole
 from petvit.scans.damage import readable as readable
 from petvit.scans.dicom.choice import Wanted, choose
+from petvit.scans.dicom.joining import whole_scans
 from petvit.scans.dicom.series import Series, read_series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.ecat import open_ecat
-from petvit.scans.formats import Stored, locate
+from petvit.scans.formats import Stored, locate, stem
 from petvit.scans.frame_files import join_frames
 from petvit.scans.frames import late_uptake
 from petvit.scans.limits import MAX_FRAMES
@@ -77,7 +78,7 @@ def pet_series(stored: Stored, tracer: str = "") -> Series:
 def _series(stored: Stored, wanted: Wanted) -> Series:
     found = read_series(stored.files)
     if not stored.path.is_dir():
-        found = [series for series in found if stored.path in series.paths]
+        found = [series for series in whole_scans(found) if stored.path in series.paths]
     return choose(found, wanted)
 
 
@@ -98,7 +99,8 @@ def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
     elif (stored := locate(source)).kind == "dicom":
         recording = stack(_series(stored, wanted))
     elif stored.frames:
-        recording = join_frames([_open_file(frame, orientation) for frame in stored.frames])
+        parts = [_open_file(frame, orientation) for frame in stored.frames]
+        recording = join_frames(parts, [stem(frame.path) for frame in stored.frames])
     else:
         recording = _open_file(stored, orientation)
     if wanted.modality and recording.modality not in (None, wanted.modality):

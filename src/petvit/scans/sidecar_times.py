@@ -99,6 +99,8 @@ def _units(starts: np.ndarray, durations: np.ndarray) -> tuple[float, float]:
     """The seconds in a unit of the starts, and in one of the durations."""
     if len(starts) == 1:
         unit = 1e-3 if _are_milliseconds(durations) else 1.0
+        if starts[0] == 0:  # it shows no unit, so the injection's is the standard one
+            return 1.0, unit
         return (1e-3 if abs(starts[0]) > 24 * _HOUR else unit), unit
     for start_unit, duration_unit in ((1, 1), (1e-3, 1), (1, 1e-3), (1e-3, 1e-3)):
         seconds, lengths = starts * start_unit, durations * duration_unit

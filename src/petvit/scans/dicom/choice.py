@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from petvit.errors import ScanError
-from petvit.scans.dicom.joining import join_frames
+from petvit.scans.dicom.joining import whole_scans
 from petvit.scans.dicom.series import Series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.recording import Modality
@@ -14,8 +14,8 @@ from petvit.scans.tracers import PROTOCOLS
 
 _T1 = re.compile(r"t1|mp[\W_]?rage|spgr|bravo|tfe", re.IGNORECASE)
 _NAME_ONE = (
-    "give a file of the one that is meant in place of the folder or, if it has a series for each "
-    "frame, a folder with only those"
+    "give a file of the one that is meant in place of the folder or, if its frames lie in several "
+    "folders, a folder with only those"
 )
 
 
@@ -35,7 +35,7 @@ def choose(found: list[Series], wanted: Wanted) -> Series:
         others = " and ".join(sorted({s.header.modality for s in found} - {""})) or "no volume"
         raise ScanError(f"the DICOM files hold {others}, and no {wanted.modality or 'mask'}")
     if wanted.modality == "PET":
-        candidates = _late_and_corrected(join_frames(candidates), wanted)
+        candidates = _late_and_corrected(whole_scans(candidates), wanted)
     elif wanted.modality == "MRI":
         candidates = _best(candidates, lambda s: bool(_T1.search(s.header.description)))
     else:

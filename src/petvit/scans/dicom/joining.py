@@ -16,16 +16,16 @@ _SHORT_FRAME_S = 600
 _LONGEST_PAUSE_S, _LONGEST_PAUSE_AFTER_LONG_FRAME_S = 360, 60
 
 
-def join_frames(candidates: list[Series]) -> list[Series]:
-    """Replace each run of like series that follow one another in time by a single series."""
+def whole_scans(found: list[Series]) -> list[Series]:
+    """Replace each run of like PET series that follow one another in time by a single series."""
     # Two reconstructions overlap in time, and may then be told apart by description or length.
     ways: list[Callable[[Series], Hashable]] = [
         _likeness,
         lambda series: _FRAME_NUMBER.sub("", series.header.description),
         lambda series: series.planes[0].duration,
     ]
-    joined: list[Series] = []
-    groups = [candidates]
+    joined = [series for series in found if series.header.modality != "PET"]
+    groups = [[series for series in found if series not in joined]]
     for key in ways:
         parts = [part for group in groups for part in _grouped(group, key)]
         groups = []
