@@ -1,6 +1,7 @@
 """Scans that look like a brain and must be refused by their cause, and those that must not be."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,8 @@ from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import surroundings, tissues
 from petvit.errors import ScanError
+from petvit.preprocessing.faults.findings import Findings
+from petvit.preprocessing.faults.lesions import Lesion
 from petvit.preprocessing.motion import Realigned
 from petvit.preprocessing.pet import Pet
 from petvit.preprocessing.pipeline import normalise
@@ -39,10 +42,14 @@ def tissue():
     return np.select(layers, [brain, Tissue.SKULL, Tissue.SOFT])
 
 
+def activity(tracer, rng):
+    return paint(Head(tissue(), np.zeros(GRID.shape, bool), GRID), tracer, 0.3, rng)
+
+
 def scanned(tracer, factor=1.0):
     rng = np.random.default_rng(0)
-    activity = paint(Head(tissue(), np.zeros(GRID.shape, bool), GRID), tracer, 0.3, rng)
-    clean, grain = GRID.smooth(activity * factor, 6), GRID.smooth(rng.normal(size=GRID.shape), 4)
+    clean = GRID.smooth(activity(tracer, rng) * factor, 6)
+    grain = GRID.smooth(rng.normal(size=GRID.shape), 4)
     return (clean + 0.06 * np.sqrt(clean) * grain / grain.std()).clip(0)
 
 
@@ -106,6 +113,28 @@ def test_negative_noise_set_to_zero_and_saturated_eyes_pass():
 )
 def test_a_faulty_export_is_refused_by_its_cause(step, reason, tracer):
     assert re.search(reason, checked(exported(step, tracer), tracer).fault)
+
+
+def test_a_low_window_on_a_smooth_scan_is_clipping_and_whole_counts_are_not():
+    smooth = GRID.smooth(clean("fbb"), 7)
+    assert checked(exports.eight_bit(smooth, 0, smooth.max()), "fbb").fault is None
+    windowed = exports.eight_bit(smooth, 0.15 * smooth.max(), smooth.max())
+    assert "low values" in checked(windowed, "fbb").fault
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(20 * GRID.smooth(activity("fbb", rng), 3).clip(0))
+    assert checked(counts, "fbb").fault is None
+
+
+def test_even_white_matter_without_noise_is_not_saturation():
+    levels = np.where(tissue() == Tissue.WHITE, 2.0, 1.0) * (tissue() > 0)
+    voxels = GRID.smooth(levels, 8)
+    assert checked(voxels, "fbb").figures["clipped_top"] < 0.03
+    assert "saturated" in checked(voxels.clip(max=1.9), "fbb").fault
+
+
+def test_amyloid_pet_is_allowed_less_shading_than_fdg():
+    findings = Findings([], 0.42, Lesion(), Lesion(), {}, amyloid=True)
+    assert findings.attenuation_fault() and not replace(findings, amyloid=False).attenuation_fault()
 
 
 def test_the_saturated_share_is_the_true_one():

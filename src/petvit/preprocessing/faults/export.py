@@ -34,39 +34,56 @@ def inspect_frame(frame: Scan, warp: Warp, amyloid: bool) -> Export:
     if brain.sum() < 1000 or (bright := float(np.quantile(values[brain], 0.9))) <= 0:
         return Export()
     missing = max(_empty_slices(frame, indices[brain], bright, axis) for axis in range(3))
-    levels = len(np.unique(values[brain]))
-    if levels <= 16:  # a mask, or a frame of very few counts, piles up at every value
+    levels = np.unique(values[brain])
+    if len(levels) <= 16:  # a mask, or a frame of very few counts, piles up at every value
         return Export(missing_slices=missing)
 
-    # Splines leave ripples on a plateau, which take a wide band. Amyloid PET can be that even.
-    piled = [_piled_at_top(values[brain], band) for band in ([0.02] if amyloid else [0.02, 0.06])]
     overflowed = float((values[brain] < -0.7 * bright).mean())  # as signed integers do
     clipped_bottom = step = 0.0
-    if levels > 64:  # with fewer, a single count is a step
-        clipped_bottom, step = _floor(crop(frame, knots[brain], 30), values, bright, levels <= 256)
-    return Export(max(*piled, overflowed), clipped_bottom, step, missing)
+    if len(levels) > 64:  # with fewer, a single count is a step
+        level = float(np.median(np.diff(levels))) / bright if len(levels) <= 256 else 0
+        clipped_bottom, step = _floor(crop(frame, knots[brain], 30), values, bright, level)
+    clipped_top = max(_saturated(values[brain], amyloid), overflowed)
+    return Export(clipped_top, clipped_bottom, step, missing)
 
 
-def _floor(head: Scan, values: np.ndarray, bright: float, eight_bit: bool) -> tuple[float, float]:
-    """`clipped_bottom` and `floor_step`, given the `values` at the knots, with NaN where unseen."""
+def _floor(head: Scan, values: np.ndarray, bright: float, level: float) -> tuple[float, float]:
+    """`clipped_bottom` and `floor_step`, given the `values` at the knots, with NaN where unseen.
+
+    `level` is the gap between the values of an 8-bit image as a share of `bright`, or else zero.
+    """
     floor, distance = float(np.nanmin(head.voxels)), outside_mm(3)
 
     def at_floor(region: np.ndarray) -> float:
         seen = region & np.isfinite(values)
         return float((values[seen] == floor).sum() / max(seen.sum(), 1))
 
-    inside = at_floor(distance < -10)
+    inside, scalp = at_floor(distance < -10), at_floor((distance > 8) & (distance < 14))
     # Where only negative noise was set to zero, half of the air lies above the floor.
     if at_floor((distance > 20) & (KNOTS.points()[..., 2] > 0)) > 0.85:
-        first, second = _entry(head, floor, bright)
+        first, second, third = _entry(head, floor, bright)
         # A mask's edge can look the same once it is resampled, but masks spare the ventricles.
-        has_scalp = at_floor((distance > 8) & (distance < 14)) < 0.9
-        is_plain = first > 0.025 and (inside > 0 or (eight_bit and has_scalp))
+        is_steep = first > 0.025 and (inside > 0 or (level > 0 and scalp < 0.9))
         is_resampled = second > 0.04 and inside > 0.003
-        if is_plain or is_resampled:
-            return inside, second
+        is_rising = first <= 0.7 * second
+        # A smooth image leaves the floor slowly, but without the upward curve of a blurred edge.
+        is_straight = level > 0 and first > 0.23 * second and 0.45 * third < second < 0.15
+        # Rounding makes steps of one level, or two in noise, but leaves the scalp above the floor.
+        rounding = level * (1.5 if scalp > 0.3 and level < 0.008 else 2.5)
+        if first > rounding and (is_straight or (is_rising and (is_steep or is_resampled))):
+            return inside, max(first, second)
     is_thresholded = np.min(head.voxels, where=head.voxels > 0, initial=np.inf) > 0.2 * bright
     return (inside if is_thresholded else 0), 0
+
+
+def _saturated(values: np.ndarray, amyloid: bool) -> float:
+    """The share of the brain's values that lie on a plateau at the top."""
+    # Resampling leaves ripples on a plateau, which take a wider band.
+    piled = _piled_at_top(values, 0.02)
+    if not amyloid:
+        return max(piled, _piled_at_top(values, 0.06))
+    # Deep white matter can be that even by itself, but it is a small part of the brain.
+    return piled if piled > 0.12 else _piled_at_top(values, 0.002)
 
 
 def _piled_at_top(values: np.ndarray, band: float) -> float:
@@ -80,30 +97,31 @@ def _piled_at_top(values: np.ndarray, band: float) -> float:
     return max(float(in_top - (in_both - in_top)), 0)
 
 
-def _entry(head: Scan, floor: float, bright: float) -> tuple[float, float]:
-    """The median first and second values above the floor, along lines that enter the head.
+def _entry(head: Scan, floor: float, bright: float) -> tuple[float, float, float]:
+    """The medians of the first three values above the floor, along lines that enter the head.
 
-    Both are shares of `bright`. A scanner's blur lets uptake fade into the air, so they are tiny.
+    They are shares of `bright`. A scanner's blur lets uptake fade into the air, so they are tiny.
     Where a display window has cut off the low values, uptake leaves the floor at full slope. At
-    a mask or a threshold it jumps instead, with no values just above the floor, and both are zero.
+    a mask or a threshold it jumps instead, with no values just above the floor, and all are zero.
     """
-    spacing, entries = head.grid.spacing, [np.empty((0, 2))]
+    spacing, entries = head.grid.spacing, [np.empty((0, 3))]
     for axis in np.flatnonzero(spacing < 1.3 * spacing.min()):
         strides = np.maximum(np.rint(6 / spacing), 1).astype(int)
         strides[axis] = max(round(2 / spacing[axis]), 1)
         lines = np.moveaxis(head.voxels[tuple(slice(None, None, n) for n in strides)], axis, -1)
         for way in (lines, lines[..., ::-1]):
             flat = way == floor
-            enters = flat[..., :-4] & flat[..., 1:-3] & flat[..., 2:-2] & ~flat[..., 3:-1]
-            entries.append(np.c_[way[..., 3:-1][enters], way[..., 4:][enters]])
+            enters = flat[..., :-5] & flat[..., 1:-4] & flat[..., 2:-3] & ~flat[..., 3:-2]
+            steps = way[..., 3:-2], way[..., 4:-1], way[..., 5:]
+            entries.append(np.stack([step[enters] for step in steps], axis=1))
     rises = (np.concatenate(entries) - floor) / bright
     rises = rises[np.isfinite(rises).all(axis=1)]
     if len(rises) < 200:
-        return 0, 0
-    first, second = np.median(rises, axis=0)
-    if np.quantile(rises[:, 0], 0.25) > 0.65 * first or first > 0.7 * second:
-        return 0, 0
-    return float(first), float(second)
+        return 0, 0, 0
+    first, second, third = np.median(rises, axis=0)
+    if np.quantile(rises[:, 0], 0.25) > 0.65 * first:
+        return 0, 0, 0
+    return float(first), float(second), float(third)
 
 
 def _empty_slices(frame: Scan, brain: np.ndarray, bright: float, axis: int) -> int:

@@ -134,7 +134,8 @@ class Findings:
         return None
 
     def attenuation_fault(self) -> str | None:
-        if self.shading > 0.47:
+        # Disease and the cortex's thickness shade FDG more than they do amyloid PET.
+        if self.shading > (0.35 if self.amyloid else 0.47):
             return (
                 "the image is not corrected for attenuation: its uptake falls with depth in the "
                 "head; use the corrected reconstruction, whose series is often named AC or CTAC"
