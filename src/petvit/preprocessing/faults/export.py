@@ -82,8 +82,9 @@ def _saturated(values: np.ndarray, amyloid: bool) -> float:
     piled = _piled_at_top(values, 0.02)
     if not amyloid:
         return max(piled, _piled_at_top(values, 0.06))
-    # Deep white matter can be that even by itself, but it is a small part of the brain.
-    return piled if piled > 0.12 else _piled_at_top(values, 0.002)
+    # Without noise, deep white matter is a plateau too: a small one, with no ripples.
+    may_be_white_matter = piled <= 0.12 and _piled_at_top(values, 0.005) > 0.01
+    return _piled_at_top(values, 0.002) if may_be_white_matter else piled
 
 
 def _piled_at_top(values: np.ndarray, band: float) -> float:
