@@ -160,7 +160,7 @@ def scan(name, activity, scanner, rng):
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_euler("xyz", rng.normal(0, [9, 4, 5]), degrees=True).as_matrix()
     centre = (head.grid.affine @ [*np.argwhere(brain).mean(axis=0), 1])[:3]
-    pose[:3, 3] = rng.uniform(-8, 8, 3) + [0, -4, 6] - pose[:3, :3] @ centre
+    pose[:3, 3] = rng.uniform(-8, 8, 3) + np.array([0, -4, 6]) - pose[:3, :3] @ centre
 
     spacing = np.array(scanner.spacing)
     shape = np.rint(np.array([220, 256, 190]) / spacing).astype(int)
