@@ -11,8 +11,8 @@ from benchmarks import heads
 from petvit.brain.grid import Grid, read_image
 from petvit.brain.tissues import brain_mask
 from petvit.preprocessing.anatomy.anatomy import GREY, Part
-from petvit.preprocessing.intensity import grey_uptake_ratios
 from petvit.preprocessing.partial_volume import model_spill
+from petvit.preprocessing.suvr import compute_grey_suvr
 from petvit.scans.scan import Frames, Scan
 from petvit.simulation.heads import Tissue
 from petvit.simulation.scanner import acquire
@@ -90,7 +90,7 @@ def recovered(name, tracer, severity, anatomies, rng):
         warped, other, share = (
             np.nan_to_num(fitted.warp.resample(image)) for image in (scan, spill.other, spill.grey)
         )
-        means.append(grey_uptake_ratios(warped, other, share, brain_mask(), 0).reference_level)
+        means.append(compute_grey_suvr(warped, other, share, brain_mask(), 0).reference_level)
     return np.array(means) / (dose * activity[grey].mean())
 
 

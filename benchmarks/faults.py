@@ -110,7 +110,7 @@ def one_of_each(number):
     for title, kind in KINDS.items():
         scan, tracer, settings, _ = faulty_scan(title, number)
         try:
-            reason = normalise(scan, tracer, settings, kind.smoothed_mm).fault
+            reason = normalise(scan, tracer, settings, kind.smoothed_mm).qc_failure
         except ScanError as error:
             reason = str(error)
         row = {"kind": title, "held_out": number % 2 == 1, "reason": reason}

@@ -28,8 +28,8 @@ from petvit.features.slices import Slicer
 from petvit.features.tokens import FeatureExtractor
 from petvit.training.dino import DinoJob, Head
 from petvit.training.loop import Trainer
+from petvit.training.process_group import ProcessGroup
 from petvit.training.supervised import FinetuneJob
-from petvit.training.team import Team
 
 SLICER = Slicer(("axial", "coronal", "sagittal"), 15, 1, 224, (0.0, 1.0))
 FINISH = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
@@ -118,7 +118,7 @@ def plain_step(loss_of, optimizer, update, source, device):
 
 
 def fast_step(job, device):
-    trainer, steps = Trainer(job.objective(Team(device)).to(device)), count()
+    trainer, steps = Trainer(job.objective(ProcessGroup(device)).to(device)), count()
     return lambda: trainer.step(next(steps))
 
 
@@ -131,7 +131,7 @@ def dino(shared, options):
     settings = {"batch_size": size, "local_crops": 8, "outputs": 65536, "teacher_momentum": 0.996}
     settings |= {"head_epochs": 0, "warmup_epochs": 0} | shared
 
-    objective = DinoJob(drop_path=0, **settings).objective(Team(device)).to(device)
+    objective = DinoJob(drop_path=0, **settings).objective(ProcessGroup(device)).to(device)
     crops = objective.batch(0)
     exact = (
         PlainDino(objective.network, objective.head)
@@ -157,7 +157,7 @@ def dino(shared, options):
     kinds = [(224, (0.4, 1))] * 2 + [(96, (0.05, 0.4))] * 8
     views = [T.Compose([T.RandomResizedCrop(*kind), *flips, *FINISH]) for kind in kinds]
     parts = lambda crops, _: plain.loss(crops), plain.optimizer, plain.update
-    source = batches(shared["bank"], views, size, device)
+    source = batches(shared["slice_file"], views, size, device)
     report("DINO", fast, rate(lambda: plain_step(*parts, source, device), size, options))
 
 
@@ -170,7 +170,10 @@ def supervised(shared, options):
     network = timm.create_model(options.backbone, num_classes=2, drop_rate=0.1).to(device)
     optimizer = torch.optim.SGD(network.parameters(), 1e-3, momentum=0.9)
     source = batches(
-        shared["bank"], [T.Compose([T.Resize(224), T.RandomRotation(10), *FINISH])], size, device
+        shared["slice_file"],
+        [T.Compose([T.Resize(224), T.RandomRotation(10), *FINISH])],
+        size,
+        device,
     )
 
     def loss(crops, labels):
@@ -204,7 +207,12 @@ def main(folder):
         :, 0
     ]
     np.save(folder / "bank.npy", np.stack([SLICER.stored(volume) for volume in volumes]))
-    shared = {"folder": folder, "bank": folder / "bank.npy", "scans": tuple(range(8)), "seed": 0}
+    shared = {
+        "folder": folder,
+        "slice_file": folder / "bank.npy",
+        "scans": tuple(range(8)),
+        "seed": 0,
+    }
     shared |= {"backbone": options.backbone, "pretrained": False, "size": 224, "epochs": 300}
     shared["learning_rate"] = 1e-4
     dino(shared, options)

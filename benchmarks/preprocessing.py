@@ -17,7 +17,7 @@ from petvit.preprocessing.anatomy.agreement import agreement, disagreement
 from petvit.preprocessing.anatomy.anatomy import align
 from petvit.preprocessing.anatomy.ct import ct_anatomy
 from petvit.preprocessing.anatomy.t1 import t1_anatomy
-from petvit.preprocessing.intensity import amyloid_load
+from petvit.preprocessing.centiloid import centiloid_metrics
 from petvit.preprocessing.motion import realign
 from petvit.preprocessing.pipeline import normalise
 from petvit.preprocessing.registration.image import brightness, level
@@ -34,7 +34,7 @@ def table_of(function, count):
 
 
 def suvr(warped):
-    return amyloid_load(warped, "fbb")["cortical_suvr"]
+    return centiloid_metrics(warped, "fbb")["cortical_suvr"]
 
 
 def one_varied(number):
@@ -44,9 +44,9 @@ def one_varied(number):
         result = normalise(scan, tracer, SETTINGS)
     except ScanError as error:
         return [row | {"reason": str(error)}]
-    if not result.fault:
+    if not result.qc_failure:
         row["dice"] = heads.mean_dice((heads.real_head(name)[1], affine), result.warp.positions())
-    return [row | {"reason": result.fault}]
+    return [row | {"reason": result.qc_failure}]
 
 
 def five_hundred():
@@ -126,7 +126,7 @@ def one_wasted(number):
     for route in ("t1", "ct"):
         settings = SETTINGS.model_copy(update={"route": route})
         result = normalise(scan, "fdg", settings, **{route: anatomy.wasted(name, route, rng)})
-        rows.append({"route": route, "reason": result.fault} | result.figures)
+        rows.append({"route": route, "reason": result.qc_failure} | result.qc_metrics)
     return rows
 
 
@@ -165,12 +165,12 @@ def back_to_mni():
     average = MNI.smooth(np.mean(table_of(one_positive, 10)["image"].tolist(), axis=0), 8)
     sizes = np.bincount(aal2().labels[brain_mask()])[1:]
     for _ in range(3):
-        regional = normalise(heads.moved(fdg, rng), "fdg", SETTINGS).uptake.regional
+        regional = normalise(heads.moved(fdg, rng), "fdg", SETTINGS).suvr.regional
         for title, result in (
             ("as its header places it", as_it_is),
             ("normalised", normalised),
         ):
-            change = abs(regional / result.uptake.regional - 1)
+            change = abs(regional / result.suvr.regional - 1)
             print(
                 f"FDG against itself {title}: median {np.median(change):.1%}, "
                 f"mean {change.mean():.1%}, by volume {np.average(change, weights=sizes):.1%}, "

@@ -17,7 +17,7 @@ from petvit.errors import ScanError
 from petvit.preprocessing.anatomy.anatomy import align
 from petvit.preprocessing.anatomy.ct import ct_anatomy
 from petvit.preprocessing.anatomy.t1 import t1_anatomy
-from petvit.preprocessing.intensity import amyloid_load
+from petvit.preprocessing.centiloid import centiloid_metrics
 from petvit.preprocessing.pipeline import normalise
 from petvit.preprocessing.registration.image import brightness, level
 from petvit.scans.reading import read_scan
@@ -46,8 +46,8 @@ def test_dice_alignment_and_suvr(names, route, dice):
         assert anatomy.error_mm(matrix, affine @ np.linalg.inv(own_affine), labels, own_affine) < 1
         warp = fitted.warp.then(matrix)
         scores.append(heads.mean_dice((labels, affine), warp.positions()))
-        suvr = amyloid_load(warp.resample(scan), "fbb")
-        changes.append(abs(suvr["cortical_suvr"] / alone.figures["cortical_suvr"] - 1))
+        suvr = centiloid_metrics(warp.resample(scan), "fbb")
+        changes.append(abs(suvr["cortical_suvr"] / alone.qc_metrics["cortical_suvr"] - 1))
     assert np.mean(scores) >= dice
     assert np.mean(changes) < 0.04
 
@@ -91,14 +91,14 @@ def test_atrophy_and_wide_ventricles_do_not_fail_a_scan(names, route):
     scan, *truth = heads.scan_head(names[2], rng, *heads.AWKWARD["severe"])
     settings = PET.model_copy(update={"route": route})
     result = normalise(scan, "fdg", settings, **{route: anatomy.wasted(names[2], route, rng)})
-    assert result.fault is None
+    assert result.qc_failure is None
     assert heads.mean_dice(truth, result.warp.positions()) > 0.67
 
 
 def test_another_persons_t1_and_an_image_that_is_no_t1_are_refused(names):
     rng = np.random.default_rng(0)
     scan = heads.scan_head(names[0], rng, "fdg", 0)[0]
-    assert "same person" in normalise(scan, "fdg", T1, t1=anatomy.t1_of(names[1])).fault
+    assert "same person" in normalise(scan, "fdg", T1, t1=anatomy.t1_of(names[1])).qc_failure
     with pytest.raises(ScanError, match="the T1: it does not look T1-weighted"):
         normalise(scan, "fdg", T1, t1=scan)
 
@@ -109,7 +109,7 @@ def test_a_t1_given_as_the_pet_is_refused_as_such(names, tracer, stripped):
     result = normalise(
         Scan(t1.voxels * (labels > 0) if stripped else t1.voxels, t1.affine), tracer, PET
     )
-    assert "T1-weighted MRI, not of PET" in result.fault
+    assert "T1-weighted MRI, not of PET" in result.qc_failure
 
 
 def test_the_ct_is_found_in_the_pets_folder_and_cut_from_the_shoulders(names, tmp_path):
@@ -145,7 +145,7 @@ def test_the_real_ct_aligns(data):
     move = nib.affines.from_matvec(np.eye(3), [10, -20, 20])
     settings = PET.model_copy(update={"route": "ct"})
     result = normalise(Scan(voxels, move @ fitted.grid.affine), "fdg", settings, ct=ct)
-    assert result.fault is None
+    assert result.qc_failure is None
     apart = result.warp.in_brain() - fitted.warp.then(move).in_brain()
     assert np.linalg.norm(apart, axis=1).mean() < 4  # the FDG's header is itself 3 mm off
 

@@ -11,7 +11,7 @@ from petvit.cohorts.labels import order_classes
 from petvit.cohorts.marks import exclusion
 from petvit.cohorts.people import is_global, person_of
 from petvit.cohorts.reading import read_cohort
-from petvit.scans.tracers import tracer_named
+from petvit.tracers import tracer_named
 
 
 @pytest.fixture

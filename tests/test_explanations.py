@@ -16,8 +16,8 @@ from petvit.explanation.footprints import distribute, interpolate
 from petvit.features.block import Features
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
-from petvit.preprocessing import quality
-from petvit.preprocessing.quality import Quality
+from petvit.preprocessing.qc import quality
+from petvit.preprocessing.qc.quality import Quality
 
 PLANES = ("axial", "coronal", "sagittal")
 

@@ -22,7 +22,7 @@ from petvit.scans.frame_files import frame_order
 from petvit.scans.identity import dicom_tracer, digest, recorded_tracer
 from petvit.scans.labels import TracerLabel
 from petvit.scans.reading import read_pet, read_scan
-from petvit.scans.tracers import tracer_in
+from petvit.tracers import tracer_in
 
 AFFINE = np.diag([8.0, 8, 8, 1])
 VOXELS = np.random.default_rng(0).uniform(-0.1, 1, (16, 14, 10)) * np.arange(1, 11)

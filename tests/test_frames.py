@@ -22,10 +22,10 @@ from petvit.scans.reading import read_pet, read_scan
 from petvit.scans.recording import Times
 from petvit.scans.scan import Frames, Scan
 from petvit.scans.timing import late_frames
-from petvit.scans.tracers import PROTOCOLS
 from petvit.simulation.heads import invent_head
 from petvit.simulation.scanner import acquire
 from petvit.simulation.uptake import paint
+from petvit.tracers import TRACERS
 
 SETTINGS = petvit.load_recipe().preprocess
 VOXELS = np.random.default_rng(0).random((16, 18, 20), np.float32)
@@ -56,14 +56,14 @@ def test_the_late_window(tracer, edges, used):
 
 
 @given(
-    st.sampled_from(list(PROTOCOLS)),
+    st.sampled_from(list(TRACERS)),
     st.lists(st.integers(0, 150), min_size=2, max_size=25, unique=True).map(sorted),
     st.randoms(),
 )
 def test_stored_order_never_matters_and_no_early_frame_is_used(tracer, edges, random):
     ordered, order = times(edges), np.array(random.sample(range(len(edges) - 1), len(edges) - 1))
     shuffled = Times(ordered.starts[order], ordered.durations[order], True, True)
-    late = np.mean(ordered.minutes, axis=0) >= PROTOCOLS[tracer].earliest
+    late = np.mean(ordered.minutes, axis=0) >= TRACERS[tracer].earliest
     if not late.any():
         with pytest.raises(ScanError, match="early-phase"):
             late_frames(shuffled, tracer)
@@ -222,11 +222,11 @@ def test_motion_is_found_within_a_millimetre(head, tracer):
 def test_moving_frames_give_the_still_heads_result_and_their_motion(head):
     frames, truth, affine = moving_frames(head, "fdg", np.random.default_rng(2), noise=0)
     still, moving = (normalise(pet, "fdg", SETTINGS) for pet in (frames.scans[0], frames))
-    np.testing.assert_allclose(moving.uptake.regional, still.uptake.regional, rtol=0.015)
+    np.testing.assert_allclose(moving.suvr.regional, still.suvr.regional, rtol=0.015)
     brain = (head.tissue > 0) & (head.tissue < 8)
     most = max(error_mm(matrix, np.eye(4), brain, affine) for matrix in truth)
-    assert moving.figures["motion_mm"] == pytest.approx(most, abs=0.3)
-    assert (still.figures["motion_mm"], moving.figures["frames"]) == (0, 4)
+    assert moving.qc_metrics["motion_mm"] == pytest.approx(most, abs=0.3)
+    assert (still.qc_metrics["motion_mm"], moving.qc_metrics["frames"]) == (0, 4)
 
 
 def test_frames_are_weighted_by_their_duration(head):

@@ -14,8 +14,8 @@ from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI, read_image
 from petvit.brain.tissues import brain_mask, surroundings, tissues
 from petvit.errors import ScanError
+from petvit.preprocessing.centiloid import centiloid_metrics
 from petvit.preprocessing.fingerprint import same_scan
-from petvit.preprocessing.intensity import amyloid_load
 from petvit.preprocessing.pipeline import normalise
 from petvit.scans.reading import read_scan
 from petvit.scans.scan import Scan
@@ -41,7 +41,7 @@ def as_image(scan):
 
 
 def regional(result):
-    return result.uptake.regional
+    return result.suvr.regional
 
 
 def test_left_stays_left_in_all_48_axis_orders_and_flips(head, tmp_path):
@@ -115,11 +115,11 @@ def test_any_pose_and_unit_give_the_same_result(head, tracer, trained):
 def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head):
     results = [normalise(take(head, "fbb", load).scan, "fbb", SETTINGS) for load in (0, 0.5, 1)]
     for result in results:
-        assert result.uptake.volume[centiloid_voi("WhlCbl")].mean() == pytest.approx(1, abs=1e-5)
-    low, middle, high = (result.figures["cortical_suvr"] for result in results)
+        assert result.suvr.volume[centiloid_voi("WhlCbl")].mean() == pytest.approx(1, abs=1e-5)
+    low, middle, high = (result.qc_metrics["cortical_suvr"] for result in results)
     assert high - low > 0.4
     assert middle == pytest.approx((low + high) / 2, abs=0.03)
-    assert results[2].figures["centiloid"] == pytest.approx(153.4 * high - 154.9)
+    assert results[2].qc_metrics["centiloid"] == pytest.approx(153.4 * high - 154.9)
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
@@ -131,7 +131,7 @@ def test_a_scan_gets_only_what_it_still_needs(head, tracer):
     as_adni = normalise(Scan(scan.grid.smooth(scan.voxels, 8), scan.affine), tracer, SETTINGS, 8)
     for result in (in_mni, as_adni):
         np.testing.assert_allclose(regional(result), regional(sharp), rtol=0.035)
-        assert abs(result.uptake.volume - sharp.uptake.volume)[brain_mask()].mean() < 0.015
+        assert abs(result.suvr.volume - sharp.suvr.volume)[brain_mask()].mean() < 0.015
 
 
 def test_a_blurred_strongly_positive_average_in_mni_space_keeps_its_suvr():
@@ -140,8 +140,8 @@ def test_a_blurred_strongly_positive_average_in_mni_space_keeps_its_suvr():
     uptake += t.cerebellar_grey + 0.5 * (~t.brain & (surroundings(0)[1] < 14))
     average = MNI.smooth(uptake, 12)
     result = normalise(moved(Scan(average, MNI.affine), np.random.default_rng(0)), "fbb", SETTINGS)
-    true = amyloid_load(average, "fbb")["cortical_suvr"]
-    assert result.figures["cortical_suvr"] == pytest.approx(true, rel=0.03)
+    true = centiloid_metrics(average, "fbb")["cortical_suvr"]
+    assert result.qc_metrics["cortical_suvr"] == pytest.approx(true, rel=0.03)
 
 
 def test_nans_around_the_head_and_negative_voxels_change_little(head):
@@ -177,11 +177,11 @@ def test_a_padded_cut_through_the_cerebellum_is_harmless_or_refused(head, tilt):
         normalise(Scan(scan.voxels * (height > mm), scan.affine), "fbb", SETTINGS)
         for mm in (-99, 5, 30)
     )
-    assert shaved.figures["cortical_suvr"] == pytest.approx(
-        whole.figures["cortical_suvr"], rel=0.02
+    assert shaved.qc_metrics["cortical_suvr"] == pytest.approx(
+        whole.qc_metrics["cortical_suvr"], rel=0.02
     )
-    assert "of the cerebellum is in the field of view" in cut.fault
-    assert cut.uptake is None
+    assert "of the cerebellum is in the field of view" in cut.qc_failure
+    assert cut.suvr is None
 
 
 def test_an_enclosed_lesion_without_uptake_is_not_filled_in(head):
@@ -189,7 +189,7 @@ def test_an_enclosed_lesion_without_uptake_is_not_filled_in(head):
     centre = (taken.pose @ [-22, 20, 25, 1])[:3]
     lesion = np.linalg.norm(taken.scan.grid.points() - centre, axis=-1) < 15
     result = normalise(Scan(taken.scan.voxels * ~lesion, taken.scan.affine), "fdg", SETTINGS)
-    assert result.uptake.volume[tuple(MNI.indices(np.array([-24, 22, 28])).astype(int))] < 0.1
+    assert result.suvr.volume[tuple(MNI.indices(np.array([-24, 22, 28])).astype(int))] < 0.1
 
 
 def test_failed_scans_get_a_reason_and_no_image_while_the_rest_go_on(head, tmp_path):

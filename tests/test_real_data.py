@@ -20,7 +20,7 @@ def test_registration_on_the_heads_that_were_never_tuned_on(data):
         for tracer, severity in heads.KINDS.values():
             scan, *truth = heads.scan_head(name, rng, tracer, severity)
             result = normalise(scan, tracer, settings)
-            assert result.fault is None
+            assert result.qc_failure is None
             scores.append(mean_dice(truth, result.warp.positions()))
     assert np.mean(scores) >= 0.75
     assert min(scores) >= 0.68

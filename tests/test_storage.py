@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from petvit import PetvitError
 from petvit.storage.atomic import replacing
 from petvit.storage.cache import Cache
-from petvit.storage.draft import Draft
 from petvit.storage.files import write_text
 from petvit.storage.folders import claim
+from petvit.storage.staging import StagingFolder
 from petvit.storage.tables import read_table, write_table
 
 CLEAN = [{"subject": "007", "label": "Démence"}, {"subject": "Müller", "label": "CN"}]
@@ -112,9 +112,9 @@ def test_only_long_abandoned_partial_files_are_swept(tmp_path):
 
 def test_ctrl_c_while_results_are_moved_leaves_them_all_new(tmp_path, monkeypatch):
     def write(text):
-        with (draft := Draft(tmp_path)).writing([]):
+        with (staging := StagingFolder(tmp_path)).writing([]):
             for name in ("a", "b", "folder/c"):
-                write_text(draft / name, text)
+                write_text(staging / name, text)
 
     def interrupted(*paths):
         monkeypatch.undo()

@@ -22,9 +22,9 @@ from petvit.features.views import cut, random_views, turned_views
 from petvit.training import dino, loop, packed, supervised
 from petvit.training.checkpoints import load_checkpoint
 from petvit.training.packed import class_tokens
-from petvit.training.team import Team
+from petvit.training.process_group import ProcessGroup
 
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def bank(tmp_path_factory):
 @pytest.fixture
 def jobs(bank, backbone, tmp_path):
     recipe = petvit.load_recipe()
-    shared = {"folder": tmp_path, "bank": bank, "backbone": str(backbone), "pretrained": True}
+    shared = {"folder": tmp_path, "slice_file": bank, "backbone": str(backbone), "pretrained": True}
     shared |= {"size": 32, "seed": 0, "epochs": 5, "batch_size": 8, "scans": tuple(range(8))}
     return {
         "dino": dino.DinoJob(**recipe.pretrain.model_dump() | shared | {"outputs": 256}),

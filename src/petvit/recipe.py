@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from petvit.errors import PetvitError, listing
+from petvit.tracers import families
 
 Settings = Mapping[str, Any] | Iterable[str]
 """Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
@@ -48,11 +49,11 @@ def usual_windows(reference: str) -> dict[str, tuple[float, ...]]:
     The pons has far less FDG and far more amyloid tracer than the other regions. The windows of a
     user's mask are empty here, and are worked out from the tissues that it covers.
     """
-    fdg, amyloid = (0.3, 1.6), (0.4, 3.0)
+    if reference not in REFERENCES:
+        return {family.window_setting: () for family in families()}
     if reference == "pons":
-        fdg, amyloid = (0.4, 2.5), (0.3, 2.2)
-    windows = {"fdg_window": fdg, "amyloid_window": amyloid}
-    return {name: window if reference in REFERENCES else () for name, window in windows.items()}
+        return {family.window_setting: family.slice_window_for_pons for family in families()}
+    return {family.window_setting: family.slice_window for family in families()}
 
 
 def _lower(name: Any) -> Any:

@@ -11,6 +11,11 @@ import numpy as np
 from petvit.brain.grid import MNI, packaged_file, read_image
 
 Voi = Literal["CerebGry", "Pons", "WhlCbl", "WhlCblBrnStm", "ctx"]
+REFERENCE_VOIS: dict[str, Voi] = {
+    "whole_cerebellum": "WhlCbl",
+    "cerebellar_grey": "CerebGry",
+    "pons": "Pons",
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from petvit.errors import PetvitError
 from petvit.scans.identity import dicom_tracer, recorded_tracer
 from petvit.scans.reading import Source
 from petvit.scans.sides import orientation_named
-from petvit.scans.tracers import tracer_named
+from petvit.tracers import tracer_named
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from petvit.cohorts.people import person_of
 from petvit.cohorts.rows import Images, Row, Scans, read_rows
 from petvit.errors import PetvitError, listing
 from petvit.scans.sides import orientation_named
-from petvit.scans.tracers import tracer_named
+from petvit.tracers import tracer_named
 
 
 def read_cohort(

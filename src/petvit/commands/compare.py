@@ -23,11 +23,11 @@ from petvit.outputs.pages import write_report
 from petvit.outputs.results import CompareResult
 from petvit.outputs.summaries import estimate_table
 from petvit.recipe import Settings, load_recipe, parse_settings
-from petvit.storage.draft import Draft
 from petvit.storage.folders import claim
+from petvit.storage.staging import StagingFolder
 from petvit.storage.tables import header_key, read_table, write_table
 from petvit.training.loop import train
-from petvit.training.team import join
+from petvit.training.process_group import join_process_group
 
 _KEYS = ["run", "classifier"]
 _MOST = len(ascii_uppercase)
@@ -77,7 +77,7 @@ def compare(
             for p, n in zip(given, names, strict=True)
         ]
     else:
-        join(device, train)
+        join_process_group(device, train)
         recipes = {path.stem: load_recipe(path, changes) for path in given}
         if len(recipes) < len(given):
             raise PetvitError("two recipes have the same name; rename one")
@@ -99,9 +99,9 @@ def compare(
                     progress=progress,
                 )
             read = [_read(folder / "runs" / name, name) for name in recipes]
-        draft = Draft(folder)
-        with draft.writing([]):
-            return _compare(read, draft)
+        staging = StagingFolder(folder)
+        with staging.writing([]):
+            return _compare(read, staging)
 
 
 def _read(folder: Path, name: str) -> _Run:
@@ -123,7 +123,7 @@ def _read(folder: Path, name: str) -> _Run:
     return _Run(name, classes, primary, simulated, answers)
 
 
-def _compare(runs: list[_Run], draft: Draft) -> CompareResult:
+def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
     classes = runs[0].classes
     if any([*map(label_key, r.classes)] != [*map(label_key, classes)] for r in runs):
         found = [f"{r.name}: {', '.join(r.classes)}" for r in runs]
@@ -151,7 +151,7 @@ def _compare(runs: list[_Run], draft: Draft) -> CompareResult:
         if len(table) > len(shared)
     ]
     result = CompareResult(
-        draft.folder,
+        staging.folder,
         metrics=estimate_table({key: s.metrics for key, s in scores.items()}, _KEYS, "mean"),
         differences=estimate_table(dict([*differences.items()][1:]), _KEYS, "difference").drop(
             columns="sd"
@@ -161,8 +161,8 @@ def _compare(runs: list[_Run], draft: Draft) -> CompareResult:
         simulated=any(r.simulated for r in runs),
         notes=notes,
     )
-    write_table(draft / "metrics.tsv", result.metrics)
-    write_table(draft / "differences.tsv", result.differences)
+    write_table(staging / "metrics.tsv", result.metrics)
+    write_table(staging / "differences.tsv", result.differences)
     content = vars(result) | {"scores": scores, "differences": differences, "classes": classes}
     letters = {r.name: letter for r, letter in zip(runs, ascii_uppercase, strict=False)}
     curves = {letters[r.name]: scores[r.name, r.primary] for r in runs}
@@ -171,7 +171,7 @@ def _compare(runs: list[_Run], draft: Draft) -> CompareResult:
         "letters": letters,
         "curves": curves,
     }
-    write_report(draft / "report.html", "compare", **content)
+    write_report(staging / "report.html", "compare", **content)
     return result
 
 

@@ -9,11 +9,11 @@ from petvit.execution.pools import Scheduler
 from petvit.execution.workspace import Workspace
 from petvit.outputs.results import RunResult
 from petvit.recipe import Recipe, Settings, load_recipe
-from petvit.scans.tracers import tracer_named
 from petvit.study.design import plan_study
 from petvit.study.networks import InitialEncoder
+from petvit.tracers import tracer_named
 from petvit.training.loop import train
-from petvit.training.team import join
+from petvit.training.process_group import join_process_group
 
 
 def demo(
@@ -31,7 +31,9 @@ def demo(
 ) -> RunResult:
     """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
     recipe = load_recipe(recipe, settings)
-    initial = InitialEncoder.of(recipe, tracer_named(tracer), join(device, train), device)
+    initial = InitialEncoder.of(
+        recipe, tracer_named(tracer), join_process_group(device, train), device
+    )
     workspace = Workspace(output, "demo", jobs, progress, cache, scheduler)
     with workspace.claimed():
         made = simulate(

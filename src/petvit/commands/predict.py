@@ -64,7 +64,7 @@ def predict(
         last = LastRun(workspace, preprocessing.compute(), model.digest, encoder.extractor.identity)
         if result := last.unchanged_result():
             return replace(result, model=model)
-        with workspace.staging():
+        with workspace.writing():
             result = _predict(model, encoder, workspace, preprocessing.scans())
         return last.record(result)
 
@@ -99,11 +99,11 @@ def _predict(
     regions, predictions["report"], own = report_scans(
         model, encoder, passed, prefixes_of(prepared, passed), measured, predictions, workspace
     )
-    write_table(workspace.draft / "predictions.tsv", predictions)
-    workspace.draft.retire("metrics.json")
+    write_table(workspace.staging / "predictions.tsv", predictions)
+    workspace.staging.retire("metrics.json")
     if scores:
         write_metrics(
-            workspace.draft / "metrics.json",
+            workspace.staging / "metrics.json",
             scores,
             model,
             simulated=written.simulated,

@@ -55,7 +55,7 @@ def preprocess(
         last = LastRun(workspace, preprocessing.compute(), recipe.model_dump(), unused, network)
         if result := last.unchanged_result():
             return result
-        with workspace.staging():
+        with workspace.writing():
             result = _write(preprocessing.scans(), recipe, encoder, unused, workspace)
         return last.record(result)
 

@@ -22,7 +22,7 @@ from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import entries_of, fingerprints_of, passed
 from petvit.stages.train import Trainers, starting_weights
 from petvit.training.loop import train
-from petvit.training.team import join
+from petvit.training.process_group import join_process_group
 
 
 def pretrain(
@@ -44,7 +44,7 @@ def pretrain(
     It takes the recipe's preprocessing and slices. If the recipe has no DINO of its own, it trains
     for the 300 epochs of `dino-elm`.
     """
-    team, recipe = join(device, train), load_recipe(recipe)
+    process_group, recipe = join_process_group(device, train), load_recipe(recipe)
     changes = {"pretrain.epochs": recipe.pretrain.epochs or load_recipe("dino-elm").pretrain.epochs}
     recipe = load_recipe(recipe, changes | parse_settings(settings))
     if not recipe.pretrain.epochs:
@@ -69,13 +69,13 @@ def pretrain(
         last = LastRun(workspace, preprocessing.compute(), *sources)
         if result := last.unchanged_result():
             return result
-        with workspace.staging():
+        with workspace.writing():
             everyone = preprocessing.scans()
             seen = passed(everyone)
-            trainers = Trainers(recipe, weights, seen, workspace, team)
+            trainers = Trainers(recipe, weights, seen, workspace, process_group)
             trained = trainers.train("all scans", np.ones(len(seen), bool))
             roster = Roster.of(entries_of(seen), fingerprints_of(seen), earlier).joined(earlier)
-            copy_backbone(trained.folder, roster, workspace.draft / "backbone")
+            copy_backbone(trained.folder, roster, workspace.staging / "backbone")
             result = PretrainResult(
                 **vars(write_derivatives(everyone, recipe.preprocess, workspace, notes)),
                 backbone=folder,

@@ -35,7 +35,7 @@ from petvit.study.final import fit_final_model
 from petvit.study.networks import FoldNetworks, InitialEncoder
 from petvit.study.norms import FoldNorms
 from petvit.training.loop import train
-from petvit.training.team import join
+from petvit.training.process_group import join_process_group
 
 
 def run(
@@ -73,7 +73,7 @@ def run(
     A folder in place of the table is searched as by `petvit.cohort`, with the same options.
     Returns a `RunResult`, or with `fold` a `FoldResult`.
     """
-    team = join(device, train)
+    process_group = join_process_group(device, train)
     recipe = load_recipe(recipe, settings)
     if positive is not None:
         recipe = recipe.changed({"evaluate.positive": positive})
@@ -103,7 +103,7 @@ def run(
         read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds), recipe
     )
     workspace = Workspace(output, "run", jobs, progress, cache, scheduler, cohort)
-    initial = InitialEncoder.of(recipe, study.tracer, team, device)
+    initial = InitialEncoder.of(recipe, study.tracer, process_group, device)
     if fold is not None:
         return _train_fold(study, initial, workspace, fold)
     if gathered:
@@ -138,7 +138,7 @@ def run_study(
         last = LastRun(workspace, preprocessing.compute(), *sources)
         if result := last.unchanged_result():
             return replace(result, model=load_model(workspace.folder))
-        with workspace.staging():
+        with workspace.writing():
             result = _analyse(preprocessing.scans(), study, initial, workspace, export)
         return last.record(result)
 
@@ -158,7 +158,7 @@ def _analyse(
         review = check_confounds(networks, validation)
         norms = FoldNorms(networks)
         maps = write_study_maps(networks, validation.models, norms, prefixes_of(everyone, scans))
-        model = save_model(fit_final_model(networks, norms.final), workspace.draft)
+        model = save_model(fit_final_model(networks, norms.final), workspace.staging)
     export_features(scans, networks.features(split.count) if export else None, workspace)
     return write_study(everyone, networks, validation.scores, review, maps, model)
 

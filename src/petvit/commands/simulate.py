@@ -12,18 +12,15 @@ from petvit.errors import PetvitError
 from petvit.execution.parallel import Died, each
 from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
-from petvit.scans.tracers import is_amyloid, tracer_named
 from petvit.simulation.heads import invent_head
 from petvit.simulation.scanner import acquire
 from petvit.simulation.uptake import paint
 from petvit.storage.files import write_bytes
 from petvit.storage.images import nifti_gz
 from petvit.storage.tables import write_table
+from petvit.tracers import TRACERS, tracer_named
 
 MAX_SCANS = 20_000
-
-# Severity: its mean in controls, the usual difference in AD, and its SD in both.
-_FDG, _AMYLOID = (0.0, 0.11, 0.04), (0.15, 0.6, 0.22)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,8 +50,8 @@ def simulate(
     cingulate uptake lost for FDG (0.11), or of cortical uptake gained for amyloid tracers (0.6).
     """
     tracer = tracer_named(tracer)
-    healthy, usual, spread = _AMYLOID if is_amyloid(tracer) else _FDG
-    effect, most = usual if effect is None else effect, 2.0 if is_amyloid(tracer) else 0.8
+    usual = TRACERS[tracer].family.simulation
+    effect, most = usual.effect if effect is None else effect, usual.max_effect
     if min(people, sessions) < 1 or people * sessions > MAX_SCANS:
         raise PetvitError(
             f"{people} people with {sessions} sessions: give from 1 to {MAX_SCANS:,} scans"
@@ -64,12 +61,15 @@ def simulate(
     if seed < 0:
         raise PetvitError(f"seed is {seed}; give 0 or more")
     workspace = Workspace(output, "simulate", jobs, progress)
-    severities = [(healthy + effect * (number % 2), spread) for number in range(people)]
+    severities = [
+        (usual.control_severity + effect * (number % 2), usual.severity_sd)
+        for number in range(people)
+    ]
     with workspace.claimed():
         last = LastRun(workspace, tracer, people, sessions, effect, seed)
         if result := last.unchanged_result():
             return result
-        with workspace.staging():
+        with workspace.writing():
             result = _simulate(tracer, severities, sessions, seed, workspace)
         return last.record(result)
 
@@ -84,7 +84,8 @@ def _simulate(
     """Write the scans and tables. `severities` has the mean and SD of each person's severity."""
     people = len(severities)
     calls = [
-        (n, (workspace.draft.root, tracer, n, sessions, s, seed)) for n, s in enumerate(severities)
+        (n, (workspace.staging.root, tracer, n, sessions, s, seed))
+        for n, s in enumerate(severities)
     ]
     made = {}
     with (
@@ -98,8 +99,8 @@ def _simulate(
             advance()
     truth = pd.DataFrame([row for number in range(people) for row in made[number]])
     cohort = truth[["subject", "session", "pet", "label"]].assign(tracer=tracer, simulated=True)
-    write_table(workspace.draft / "truth.tsv", truth)
-    write_table(workspace.draft / "cohort.tsv", cohort)
+    write_table(workspace.staging / "truth.tsv", truth)
+    write_table(workspace.staging / "cohort.tsv", cohort)
     return SimulateResult(workspace.folder / "cohort.tsv", truth)
 
 

@@ -58,13 +58,13 @@ def update(
         last = LastRun(workspace, preprocessing.compute(), *sources)
         if result := last.unchanged_result():
             return replace(result, model=load_model(workspace.folder))
-        with workspace.staging():
+        with workspace.writing():
             everyone = screened(preprocessing.scans(), old, workspace)
             scans = passed(everyone)
             features = extract_features(scans, encoder, workspace)
             norms = norms_of(scans, features, old.classes, old.recipe, workspace)
             new = updated(old, entries_of(scans), features, fingerprints_of(scans), norms)
-            new = save_model(new, workspace.draft)
+            new = save_model(new, workspace.staging)
             written = write_derivatives(everyone, old.recipe.preprocess, workspace, notes, old)
             result = UpdateResult(**vars(written), model=new, added=len(scans))
             write_summary(result, "update", everyone, new.recipe, workspace)

@@ -7,8 +7,8 @@ from typing import Any
 
 from petvit.errors import PetvitError, listing
 from petvit.recipe import check_settings, load_recipe
-from petvit.scans.tracers import tracer_named
 from petvit.storage.folders import output_folder
+from petvit.tracers import tracer_named
 
 
 def check_usage(command: str, given: dict[str, Any]) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from petvit.errors import PetvitError
 from petvit.features.backbone import downloaded, is_folder, load_network, save_network
 from petvit.recipe import Recipe, Settings, load_recipe
-from petvit.storage.draft import Draft
 from petvit.storage.folders import claim
+from petvit.storage.staging import StagingFolder
 from petvit.training.checkpoints import disk_errors
 
 
@@ -44,6 +44,10 @@ def weights(
         return WeightsResult(name, Path(name) if is_folder(name) else downloaded(name), False)
     if is_folder(name):
         raise PetvitError(f"{name} is a folder already; copy all of it, with its roster if any")
-    with claim(output, "weights") as folder, (draft := Draft(folder)).writing([]), disk_errors():
-        save_network(network, name, draft.root)
+    with (
+        claim(output, "weights") as folder,
+        (staging := StagingFolder(folder)).writing([]),
+        disk_errors(),
+    ):
+        save_network(network, name, staging.root)
     return WeightsResult(name, folder, True)

@@ -16,7 +16,7 @@ from petvit.discovery.kinds import (
 )
 from petvit.scans.dicom.glance import glance
 from petvit.scans.formats import walk
-from petvit.scans.tracers import tracer_in
+from petvit.tracers import tracer_in
 
 LAYOUT = "ADNI's <PTID>/<description>/<date>/<image> folders"
 _LEAF = re.compile(r"(?:^|/)(\d{3}_S_\d{4,5})/([^/]+)/(\d{4}-\d\d-\d\d)[^/]*/[IS]\d+$")

@@ -9,9 +9,9 @@ from petvit.discovery.found import Found
 from petvit.discovery.sheet import Sheet, read_sessions, read_sheet
 from petvit.errors import ScanError
 from petvit.scans.sidecar import is_uncorrected, name_parts, read_sidecar
-from petvit.scans.tracers import tracer_in
 from petvit.storage.dates import read_dates
 from petvit.storage.tables import read_records
+from petvit.tracers import tracer_in
 
 LAYOUT = "BIDS sub-*/[ses-*/]pet/*_pet.nii[.gz] files"
 _KINDS = {"pet": "pet", "T1w": "t1", "ct": "ct"}

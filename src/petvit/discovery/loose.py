@@ -18,7 +18,7 @@ from petvit.scans.formats import is_image_file, locate, stem, walk
 from petvit.scans.frame_files import frame_order
 from petvit.scans.identity import recorded_tracer
 from petvit.scans.sidecar import name_parts
-from petvit.scans.tracers import tracer_in
+from petvit.tracers import CONSOLE_DEFAULT, tracer_in
 
 LAYOUT = "NIfTI, Analyze or ECAT files and DICOM folders that are named after a subject"
 _UNNAMED = "no subject of the tables is in its path"
@@ -149,9 +149,11 @@ def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Foun
     scan.t1, scan.ct = (path if modality in kinds else None for modality in ("MRI", "CT"))
     pets = [each for each in series if each.modality == "PET"]
     scan.tracer = max(
-        (each.tracer for each in pets), key=lambda t: (t not in ("", "fdg"), t), default=""
+        (each.tracer for each in pets),
+        key=lambda t: (t not in ("", CONSOLE_DEFAULT), t),
+        default="",
     )
-    scan.tracer_in_doubt = scan.tracer == "fdg"
+    scan.tracer_in_doubt = scan.tracer == CONSOLE_DEFAULT
     if not subject:
         scan.problem = _UNNAMED + " or its DICOM headers"
     else:

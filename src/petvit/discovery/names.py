@@ -7,7 +7,7 @@ from datetime import date
 
 from petvit.discovery.found import key_of_person
 from petvit.discovery.kinds import T1_NAME
-from petvit.scans.tracers import tracer_in
+from petvit.tracers import tracer_in
 
 _DATE = re.compile(r"(?<![\d])((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 _SESSION = re.compile(r"(?<![a-z0-9])(?:ses|session|visit)[-_]([a-z0-9]+)", re.IGNORECASE)

@@ -18,7 +18,7 @@ from petvit.discovery.names import may_be_name
 from petvit.discovery.options import Search
 from petvit.discovery.records import SCAN_DAY, Records, Unsettled, session_key
 from petvit.errors import PetvitError, listing
-from petvit.scans.tracers import PROTOCOLS, tracer_in, tracer_named
+from petvit.tracers import TRACERS, tracer_in, tracer_named
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ def _fill_in(scan: Found, records: Records) -> None:
 
 def _keep_one_tracer(scans: list[Found], given: str) -> str:
     counts = Counter(scan.tracer for scan in scans)
-    modelled = [name for name in counts if name in PROTOCOLS]
+    modelled = [name for name in counts if name in TRACERS]
     if scans and not given and len(modelled) != 1:
         found = ", ".join(
             f"{n} {name or 'of no stated tracer'}" for name, n in counts.most_common()

@@ -39,7 +39,7 @@ class LastRun:
 
     def record(self, result: _Result) -> _Result:
         """Keep and return a new `result`, once its files are in place."""
-        files, entries = [*self._workspace.draft.files], [*self._workspace.cache.used]
+        files, entries = [*self._workspace.staging.files], [*self._workspace.cache.used]
         arrays = pack((files, entries, self._state(files, entries), result), self._workspace.folder)
         with suppress(OSError):  # it only saves time
             write_arrays(self._path, arrays | {"key": np.array(self._key)})

@@ -8,8 +8,8 @@ from petvit.execution.pools import Cluster, Pool, Processes, Scheduler, Threads,
 from petvit.execution.progress import say, stage
 from petvit.startup import quiet_libraries
 from petvit.storage.cache import Cache
-from petvit.storage.draft import Draft
 from petvit.storage.folders import claim, output_folder
+from petvit.storage.staging import StagingFolder
 
 _STARTING_A_WORKER_S = 2.5
 
@@ -30,7 +30,7 @@ class Workspace:
         """`given` is the command's input: a table, or anything else."""
         self.folder, self.command = output_folder(output, command), command
         self.cache = Cache(Path(cache).expanduser().resolve() if cache else self.folder / "cache")
-        self.draft, self.inputs = Draft(self.folder), set[Path]()
+        self.staging, self.inputs = StagingFolder(self.folder), set[Path]()
         self.jobs, self.progress, self.scheduler = cores(jobs), progress, scheduler
         self.protect(*given if isinstance(given, list | tuple) else [given])
 
@@ -45,9 +45,9 @@ class Workspace:
             self.cache.sweep()
             yield
 
-    def staging(self) -> AbstractContextManager[None]:
-        """What is written to the `draft` inside this replaces the old results, all at its end."""
-        return self.draft.writing(self.inputs)
+    def writing(self) -> AbstractContextManager[None]:
+        """What is written to the `staging` inside this replaces the old results, all at its end."""
+        return self.staging.writing(self.inputs)
 
     def protect(self, *inputs: object) -> None:
         """No result may replace any of these that is a file."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petvit.preprocessing.intensity import Uptake
+from petvit.preprocessing.suvr import SuvrImage
 
 NETWORK = "network"
 """The block of a network's tokens (scans, tokens, channels) or, if it was fine-tuned, of its class
@@ -31,5 +31,5 @@ class ImageBlock:
     """
 
     identity: str
-    extract: Callable[[Uptake], np.ndarray]
+    extract: Callable[[SuvrImage], np.ndarray]
     to_brain: Callable[[np.ndarray], np.ndarray]

@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from petvit.brain.atlas import Voi, centiloid_voi
+from petvit.brain.atlas import REFERENCE_VOIS, Voi, centiloid_voi
 from petvit.brain.tissues import brain_mask, surroundings
 from petvit.recipe import Preprocess
-from petvit.scans.tracers import is_amyloid
+from petvit.tracers import TRACERS
 
 _LEAST_RESEMBLANCE = 0.3
 
@@ -18,7 +18,8 @@ def z_reference(tracer: str, settings: Preprocess) -> tuple[str, Voi]:
     """A region that the disease spares. A corrected image has only its grey matter."""
     if settings.pvc:
         return "cerebellar grey matter", "CerebGry"
-    return ("whole cerebellum", "WhlCbl") if is_amyloid(tracer) else ("pons", "Pons")
+    region = TRACERS[tracer].family.z_reference
+    return region.replace("_", " "), REFERENCE_VOIS[region]
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,11 +26,11 @@ from petvit.model.roster import Roster, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Recipe, stored_recipe
-from petvit.scans.tracers import PROTOCOLS
 from petvit.storage.cache import key_of
-from petvit.storage.draft import Draft
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.images import nifti_gz
+from petvit.storage.staging import StagingFolder
+from petvit.tracers import TRACERS
 
 FORMAT = 3
 
@@ -38,7 +38,7 @@ _Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer, No
 _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
-def save_model(model: Model, draft: Draft) -> Model:
+def save_model(model: Model, staging: StagingFolder) -> Model:
     """Write the `model` folder, and return the model as it would be loaded from there.
 
     Public weights are named. A local backbone is copied in, since its folder may go away.
@@ -56,10 +56,10 @@ def save_model(model: Model, draft: Draft) -> Model:
         key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
     }
     content = safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in arrays.items()})
-    folder = draft / "model"
+    folder = staging / "model"
     write_bytes(folder / "model.safetensors", content)
-    draft.retire_like("model/backbone", r"config\.json|(model|roster)\.safetensors")
-    draft.retire("model/reference.nii.gz")
+    staging.retire_like("model/backbone", r"config\.json|(model|roster)\.safetensors")
+    staging.retire("model/reference.nii.gz")
     if backbone.is_folder(recipe.encoder.backbone):
         seen = model.everyone if recipe.trains else model.backbone_roster
         copy_backbone(Path(recipe.encoder.backbone), seen, folder / _OWN_BACKBONE)
@@ -88,7 +88,7 @@ def save_model(model: Model, draft: Draft) -> Model:
         "recipe": recipe.model_dump(),
     }
     write_json(folder / "model.json", description)
-    home = draft.folder / "model"
+    home = staging.folder / "model"
     return replace(model, recipe=_placed(recipe, home), folder=home, digest=key_of(description))
 
 
@@ -140,7 +140,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         or sizes.min() < 1
         or classes[-1] != description["positive_class"]
         or recipe.evaluate.control not in classes
-        or description["tracer"] not in PROTOCOLS
+        or description["tracer"] not in TRACERS
     ):
         raise ValueError("model.json contradicts itself")
     classifier: Classifier | Voter

@@ -18,11 +18,11 @@ from petvit.outputs.notes import notes_on
 from petvit.outputs.results import PreprocessResult
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
-from petvit.scans.tracers import PROTOCOLS
 from petvit.stages.preprocessed import FILES, PreprocessedScan, entries_of
 from petvit.storage.cache import key_of
 from petvit.storage.files import write_bytes, write_json
 from petvit.storage.tables import write_table
+from petvit.tracers import TRACERS
 
 
 def prefixes_of(scans: list[PreprocessedScan], chosen: list[PreprocessedScan]) -> list[str]:
@@ -57,15 +57,15 @@ def write_derivatives(
     rows = []
     for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
         kept = _write_scan(scan, prefix, settings, workspace) if scan.ok else {}
-        for tracer in [scan.entry.tracer] if scan.entry.tracer else PROTOCOLS:
-            workspace.draft.retire(
+        for tracer in [scan.entry.tracer] if scan.entry.tracer else TRACERS:
+            workspace.staging.retire(
                 *file_names(prefix, tracer).values()
             )  # of another scan or recipe
         rows.append(
             {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
             | {name: kept.get(name, "") for name in ("image", "transform")}
             | {"tracer": scan.entry.tracer}
-            | scan.figures
+            | scan.qc_metrics
             | (
                 {"centiloid": np.nan, "no_centiloid": scan.no_centiloid}
                 if scan.no_centiloid
@@ -73,7 +73,7 @@ def write_derivatives(
             )
         )
     write_json(
-        workspace.draft / "derivatives/dataset_description.json",
+        workspace.staging / "derivatives/dataset_description.json",
         {
             "Name": "petvit",
             "BIDSVersion": "1.10.0",
@@ -92,8 +92,8 @@ def write_derivatives(
         simulated=any(entry.simulated for entry in cohort) or bool(model and model.simulated),
         notes=notes_on(scans) + notes,
     )
-    write_table(workspace.draft / "scans.tsv", result.scans)
-    write_table(workspace.draft / "regional_means.tsv", result.regional_means)
+    write_table(workspace.staging / "scans.tsv", result.scans)
+    write_table(workspace.staging / "regional_means.tsv", result.regional_means)
     return result
 
 
@@ -103,10 +103,10 @@ def _write_scan(
     """Returns the names of its files."""
     known, sidecar = file_names(prefix, scan.entry.tracer), _sidecar(scan, settings)
     names = {kind: known[kind] for kind in (*scan.kinds, "sidecar")}
-    if not workspace.draft.keeps(key_of(scan.key, sidecar), *names.values()):
+    if not workspace.staging.keeps(key_of(scan.key, sidecar), *names.values()):
         for kind, content in scan.files(workspace.cache).items():
-            write_bytes(workspace.draft / names[kind], content)
-        write_json(workspace.draft / names["sidecar"], sidecar)
+            write_bytes(workspace.staging / names[kind], content)
+        write_json(workspace.staging / names["sidecar"], sidecar)
     return names
 
 

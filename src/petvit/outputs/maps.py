@@ -30,7 +30,7 @@ def write_maps(maps: Maps, names: Mapping[str, str], workspace: Workspace) -> No
             image = MNI.every(HEADS_STEP).image(np.moveaxis(voxels, 0, -1))
         else:
             image = MNI.image(voxels)
-        write_bytes(workspace.draft / names[kind], compact_nifti_gz(image))
+        write_bytes(workspace.staging / names[kind], compact_nifti_gz(image))
 
 
 def write_study_maps(
@@ -56,7 +56,7 @@ def write_study_maps(
                 sums.add(networks.scans[row].entry, evidence, attention)
                 advance()
     means = sums.means(study.classes, study.severity, slicer_for(study.recipe, study.tracer))
-    workspace.draft.retire_like("maps", r"(class-[^\W_]+_)?(evidence|attention|heads)\.nii\.gz")
+    workspace.staging.retire_like("maps", r"(class-[^\W_]+_)?(evidence|attention|heads)\.nii\.gz")
     labels = bids_labels(means.by_class, "class")
     named = {f"{labels[label]}_": maps for label, maps in means.by_class.items()}
     for prefix, maps in (named | {"": means.overall}).items():
@@ -88,7 +88,9 @@ def _fold_maps(
         volume, cells = scan.volume(workspace.cache), attention_of(scan, encoder, workspace)
         maps = evidence_map(scan, volume, features.take([row]), explainer, workspace)
         key = key_of(installation(), features_key(scan, encoder.extractor))
-        if cells is not None and not workspace.draft.keeps(key, names["attention"], names["heads"]):
+        if cells is not None and not workspace.staging.keeps(
+            key, names["attention"], names["heads"]
+        ):
             maps |= attention_maps(cells, encoder.extractor.slicer)
         write_maps(maps, names, workspace)
         return row, maps["evidence"], cells

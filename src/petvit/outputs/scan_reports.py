@@ -64,7 +64,7 @@ def report_scans(
         }
         simulated = model.simulated or scan.entry.simulated
         write_report(
-            workspace.draft / paths[row],
+            workspace.staging / paths[row],
             "scan",
             model=model,
             simulated=simulated,
@@ -84,8 +84,8 @@ def report_scans(
     table = (
         pd.concat(tables, ignore_index=True)[_COLUMNS] if tables else pd.DataFrame(columns=_COLUMNS)
     )
-    write_table(workspace.draft / "regions.tsv", table)
-    workspace.draft.retire_like("reports", r"sub-[^\W_]+(_ses-[^\W_]+)?\.html")
+    write_table(workspace.staging / "regions.tsv", table)
+    workspace.staging.retire_like("reports", r"sub-[^\W_]+(_ses-[^\W_]+)?\.html")
     return table, paths, content if len(scans) == 1 else None
 
 

@@ -112,16 +112,16 @@ def _write_report(
     figures |= {name: view.figure() for name, view in views.items()}
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}
-    workspace.draft.retire_like("figures", r"(roc(-\d+)?|attention|pretrain|finetune)\.(svg|pdf)")
+    workspace.staging.retire_like("figures", r"(roc(-\d+)?|attention|pretrain|finetune)\.(svg|pdf)")
     paragraph, references = methods(
         recipe, tracer, len(slicer_for(recipe, tracer)), split.count, result.simulated
     )
-    write_text(workspace.draft / "methods.txt", "\n".join([paragraph, "", *references, ""]))
+    write_text(workspace.staging / "methods.txt", "\n".join([paragraph, "", *references, ""]))
     content = {
         "split": split,
         "views": views,
         "rocs": roc_names,
-        "drawings": write_figures(workspace.draft / "figures", figures, result.simulated),
+        "drawings": write_figures(workspace.staging / "figures", figures, result.simulated),
         "paragraph": paragraph,
         "references": references,
     }
@@ -131,7 +131,7 @@ def _write_report(
 def _write_tables(
     result: RunResult, answers: dict[str, pd.DataFrame], networks: FoldNetworks
 ) -> None:
-    draft, split, scores = networks.workspace.draft, networks.split, result.scores
+    staging, split, scores = networks.workspace.staging, networks.split, result.scores
     folds = identities(entries_of(networks.scans)).assign(fold=split.folds[0])
     if any(same_as := [scan.entry.same_as for scan in networks.scans]):
         folds["same_as"] = same_as
@@ -146,12 +146,12 @@ def _write_tables(
         "tables/sites": result.review.by_site,
     }
     for name, table in tables.items():
-        draft.retire(f"{name}.tsv")
+        staging.retire(f"{name}.tsv")
         if len(table):
-            write_table(draft / f"{name}.tsv", table)
+            write_table(staging / f"{name}.tsv", table)
     checks = result.review.to_json()
     write_metrics(
-        draft / "metrics.json",
+        staging / "metrics.json",
         scores,
         result.model,
         simulated=result.simulated,

@@ -19,7 +19,7 @@ from petvit.recipe import Recipe
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.files import write_json, write_text
 from petvit.storage.tables import write_table
-from petvit.training.objective import Figures
+from petvit.training.objective import Metrics
 
 _Result = TypeVar("_Result", bound=PreprocessResult)
 
@@ -36,19 +36,21 @@ def write_summary(
     **more: Any,
 ) -> _Result:
     """Write the recipe, and the report with each scan's fit: the worst first, the rest apart."""
-    fits = sorted((s for s in scans if s.picture), key=lambda s: (s.ok, s.figures["fit"]))
+    fits = sorted((s for s in scans if s.picture), key=lambda s: (s.ok, s.qc_metrics["fit"]))
     pages = [fits[at : at + _FITS_PER_PAGE] for at in range(0, len(fits) or 1, _FITS_PER_PAGE)]
     content = vars(result) | {"scans": scans, "recipe": recipe, "pages": len(pages)} | more
-    write_text(workspace.draft / "recipe.toml", recipe.to_toml())
-    write_report(workspace.draft / "report.html", template, fits=pages[0], page=1, **content)
-    workspace.draft.retire_like("fits", r"\d+\.html")
+    write_text(workspace.staging / "recipe.toml", recipe.to_toml())
+    write_report(workspace.staging / "report.html", template, fits=pages[0], page=1, **content)
+    workspace.staging.retire_like("fits", r"\d+\.html")
     for page, own in enumerate(pages[1:], start=2):
-        write_report(workspace.draft / f"fits/{page}.html", "fits", fits=own, page=page, **content)
+        write_report(
+            workspace.staging / f"fits/{page}.html", "fits", fits=own, page=page, **content
+        )
     return result
 
 
 def write_history(
-    workspace: Workspace, histories: Mapping[str, Mapping[str, list[Figures]]]
+    workspace: Workspace, histories: Mapping[str, Mapping[str, list[Metrics]]]
 ) -> pd.DataFrame:
     """Write `training.tsv`, a row per network, stage and epoch; or remove an earlier run's."""
     table = pd.DataFrame(
@@ -57,9 +59,9 @@ def write_history(
         for stage, rows in stages.items()
         for row in rows
     )
-    workspace.draft.retire("training.tsv")
+    workspace.staging.retire("training.tsv")
     if histories:
-        write_table(workspace.draft / "training.tsv", table)
+        write_table(workspace.staging / "training.tsv", table)
     return table
 
 

@@ -1,8 +1,23 @@
-"""When a tracer's Centiloid equation applies to a scan."""
+"""The Centiloid scale of amyloid load, and when a tracer's equation applies to a scan."""
 
-from petvit.scans.tracers import PROTOCOLS
+import numpy as np
+
+from petvit.brain.atlas import centiloid_voi
+from petvit.tracers import TRACERS
 
 _LEEWAY_MINUTES = 10
+
+
+def centiloid_metrics(warped: np.ndarray, tracer: str) -> dict[str, float]:
+    """The cortical SUVR and Centiloid value of an unsmoothed scan on the MNI grid.
+
+    The result is empty for a tracer that has no Centiloid equation.
+    """
+    if (equation := TRACERS[tracer].centiloid) is None:
+        return {}
+    suvr = float(warped[centiloid_voi("ctx")].mean() / warped[centiloid_voi("WhlCbl")].mean())
+    slope, intercept = equation
+    return {"cortical_suvr": suvr, "centiloid": slope * suvr + intercept}
 
 
 def why_no_centiloid(tracer: str, assumed: bool, minutes: tuple[float, float] | None) -> str:
@@ -13,7 +28,7 @@ def why_no_centiloid(tracer: str, assumed: bool, minutes: tuple[float, float] | 
     """
     if assumed:
         return "the tracer was assumed, and each has its own equation"
-    low, high = PROTOCOLS[tracer].window
+    low, high = TRACERS[tracer].window
     if minutes and not low - _LEEWAY_MINUTES <= sum(minutes) / 2 <= high + _LEEWAY_MINUTES:
         return (
             f"the frames lie too far from {low:g} to {high:g} minutes after injection, for which "

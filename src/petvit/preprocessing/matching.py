@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from petvit.preprocessing.fingerprint import grain_of, shape_of, shape_points
-from petvit.scans.tracers import is_amyloid
+from petvit.tracers import TRACERS
 
 _LEAST_COSINE = 0.3  # of two shapes, for the pair to be looked at
 _CANDIDATES = 8  # of each scan
@@ -22,7 +22,6 @@ _AS_ALIKE = 0.8  # a scan with this share of the pair's cosine may be a third of
 _RIDGE = 0.1
 _ROWS = 1000  # compared at a time, to bound the memory
 _LEAST_COSINE_OF_NAMESAKES = 0.35
-_LEAST_FDG_SCORE, _LEAST_AMYLOID_SCORE = 0.8, 0.6  # amyloid PET shows less of the anatomy
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def same_brains(
 
     With a `count`, only so many leading scans are looked up among the rest.
     """
-    least = _LEAST_AMYLOID_SCORE if is_amyloid(tracer) else _LEAST_FDG_SCORE
+    least = TRACERS[tracer].family.min_match_score
     matches = [match for match in scored_pairs(fingerprints, groups, count) if match.score > least]
     return sorted(matches, key=lambda match: -match.score)
 

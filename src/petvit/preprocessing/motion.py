@@ -53,7 +53,7 @@ class Realigned:
             slab[:] = self.average(Grid(slab.shape, affine).points())
         return Scan(voxels, grid.affine, first.stated)
 
-    def figures(self, warp: Warp) -> dict[str, float | None]:
+    def qc_metrics(self, warp: Warp) -> dict[str, float | None]:
         """The frames used, and the farthest that the brain lay, on average, from where it began."""
         brain, (start, end) = warp.in_brain(), self.frames.minutes or (None, None)
         moves = [nib.affines.apply_affine(matrix, brain) - brain for matrix in self.matrices]

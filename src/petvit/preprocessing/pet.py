@@ -5,35 +5,34 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petvit.errors import ScanError
-from petvit.preprocessing import quality
 from petvit.preprocessing.anatomy.ct import looks_like_ct
 from petvit.preprocessing.bounds import within_bounds
 from petvit.preprocessing.coverage import fill_edges, mark_padding
-from petvit.preprocessing.faults import attenuation
-from petvit.preprocessing.faults.findings import Findings
-from petvit.preprocessing.intensity import Uptake
 from petvit.preprocessing.motion import Realigned, realign
+from petvit.preprocessing.qc import attenuation, quality
+from petvit.preprocessing.qc.artefacts import Artefacts
 from petvit.preprocessing.reference import reference_region
 from petvit.preprocessing.registration.image import brightness, level, reduce
-from petvit.preprocessing.registration.linear import AffineFit
+from petvit.preprocessing.registration.linear import AffineRegistration
 from petvit.preprocessing.registration.nonlinear import fit_warp
 from petvit.preprocessing.registration.warp import Warp
 from petvit.preprocessing.smoothing import unsmoothed
+from petvit.preprocessing.suvr import SuvrImage
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
-from petvit.scans.tracers import is_amyloid
+from petvit.tracers import TRACERS, families
 
 
 @dataclass(frozen=True, eq=False)
 class Normalised:
-    """A fitted scan. If the fit failed its checks, `fault` says why and there is no `uptake`."""
+    """A fitted scan. If the fit failed its checks, `qc_failure` says why and there is no `suvr`."""
 
     warp: Warp
     warped: np.ndarray  # the whole head on the MNI grid, unsmoothed, in the scan's units
-    figures: dict[str, float | None]
-    fault: str | None
+    qc_metrics: dict[str, float | None]
+    qc_failure: str | None
     anatomy: np.ndarray | None = None  # the T1 or CT under the same warp
-    uptake: Uptake | None = None
+    suvr: SuvrImage | None = None
     tissue_maps: dict[str, np.ndarray] | None = None  # a T1's GM, WM and CSF, under the same warp
     fingerprint: np.ndarray | None = None
 
@@ -44,15 +43,15 @@ class Checked:
 
     result: Normalised
     measured: quality.Quality
-    findings: Findings
+    artefacts: Artefacts
 
     def cause(self, trust_pose: bool = False) -> str | None:
         """The fault that the voxels show; with `trust_pose`, even if another pose fits as well."""
         measured = replace(self.measured, pose_margin=None) if trust_pose else self.measured
-        return quality.cause(measured, self.findings)
+        return quality.cause(measured, self.artefacts)
 
     def refused(self, reason: str) -> "Checked":
-        return replace(self, result=replace(self.result, fault=reason))
+        return replace(self, result=replace(self.result, qc_failure=reason))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +78,10 @@ class Pet:
         levelled = level(unsmoothed(reduce(mean, 2.6), undone) if undone else mean, bright)
         return cls(frames, mean, levelled, tracer, settings, smoothed_mm)
 
-    def refined(self, affine: AffineFit) -> Checked:
+    def refined(self, affine: AffineRegistration) -> Checked:
         """Fit the warp that starts from an affine, and check it."""
-        tied = is_amyloid(self.tracer) and self.settings.tie_white_matter
-        warp = fit_warp(self.levelled, affine.matrix, "amyloid" if tied else "any")
+        tied = TRACERS[self.tracer].family.uniform_white_matter and self.settings.tie_white_matter
+        warp = fit_warp(self.levelled, affine.matrix, "uniform_white" if tied else "any")
         return self.checked(warp, affine.margin)
 
     def checked(self, warp: Warp, margin: float | None, shading: float | None = None) -> Checked:
@@ -92,15 +91,15 @@ class Pet:
             sampled = np.where(np.isnan(sampled), sampled, self.frames.average(warp.positions()))
         reference = reference_region(self.settings, self.tracer)
         measured = quality.measure(sampled, warp, margin, reference.mask)
-        amyloid = is_amyloid(self.tracer)
+        tracer = TRACERS[self.tracer]
         if shading is None:
-            shading = attenuation.shading(sampled, warp, amyloid)
+            shading = attenuation.shading(sampled, warp, tracer.family)
             if not measured.has_contrast_of(self.tracer):  # another tracer can pass for shading
-                shading = min(shading, attenuation.shading(sampled, warp, not amyloid))
-        findings = Findings.of(
-            self.frames, self.mean, sampled, warp, reference, amyloid=amyloid, shading=shading
+                shading = min(attenuation.shading(sampled, warp, other) for other in families())
+        artefacts = Artefacts.of(
+            self.frames, self.mean, sampled, warp, reference, tracer=tracer, shading=shading
         )
-        fault = quality.fault(measured, findings, self.tracer)
-        warped = np.nan_to_num(sampled) if fault else fill_edges(sampled)
-        figures = vars(measured) | findings.figures() | self.frames.figures(warp)
-        return Checked(Normalised(warp, warped, figures, fault), measured, findings)
+        qc_failure = quality.qc_failure(measured, artefacts, self.tracer)
+        warped = np.nan_to_num(sampled) if qc_failure else fill_edges(sampled)
+        qc_metrics = vars(measured) | artefacts.qc_metrics() | self.frames.qc_metrics(warp)
+        return Checked(Normalised(warp, warped, qc_metrics, qc_failure), measured, artefacts)

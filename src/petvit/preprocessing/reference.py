@@ -6,20 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from petvit.brain.atlas import Voi, centiloid_voi
+from petvit.brain.atlas import REFERENCE_VOIS, centiloid_voi
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import brain_mask
 from petvit.errors import PetvitError, ScanError
 from petvit.recipe import Preprocess
 from petvit.scans.identity import digest
 from petvit.scans.reading import read_scan
-from petvit.scans.tracers import is_amyloid
-
-_VOIS: dict[str, Voi] = {
-    "whole_cerebellum": "WhlCbl",
-    "cerebellar_grey": "CerebGry",
-    "pons": "Pons",
-}
+from petvit.tracers import TRACERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +28,10 @@ def reference_region(settings: Preprocess, tracer: str) -> Reference:
         return Reference("the user's mask", _read_mask(path, digest(path)))
     name = settings.reference
     if name == "auto":
-        name = "whole_cerebellum" if is_amyloid(tracer) else "global"
+        name = TRACERS[tracer].family.reference
     if name == "global":
         return Reference("whole brain", brain_mask())
-    return Reference(name.replace("_", " "), centiloid_voi(_VOIS[name]))
+    return Reference(name.replace("_", " "), centiloid_voi(REFERENCE_VOIS[name]))
 
 
 @lru_cache(1)

@@ -4,7 +4,7 @@ from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
-from petvit.scans.tracers import is_amyloid
+from petvit.tracers import TRACERS
 
 
 def scale_to_usual(settings: Preprocess, tracer: str) -> float:
@@ -12,12 +12,9 @@ def scale_to_usual(settings: Preprocess, tracer: str) -> float:
 
     It comes from the template, not from any scan, so it is the same in every fold.
     """
-    t = tissues()
+    t, family = tissues(), TRACERS[tracer].family
     white = t.white + t.cerebellar_white
-    if is_amyloid(tracer):
-        healthy = t.grey + 2 * (white + t.brainstem)
-    else:
-        healthy = t.grey + 0.3 * white + 0.5 * t.brainstem
+    healthy = t.grey + family.white_to_grey * white + family.brainstem_to_grey * t.brainstem
     healthy = MNI.smooth(healthy, 10)
     usual = reference_region(settings.model_copy(update={"reference": "auto"}), tracer)
     own = reference_region(settings, tracer)

@@ -9,7 +9,7 @@ import numpy as np
 from petvit.errors import ScanError
 from petvit.scans.clocks import overlap
 from petvit.scans.recording import Recording, Times
-from petvit.scans.tracers import tracer_in
+from petvit.tracers import tracer_in
 
 _ADNI = re.compile(r"(ADNI_\d{3}_S_\d+_PT_.*?)_(?:\d{12,}_)?(\d+)_(S\d+_I\d+)")
 _FRAME_WORDS = ("frame", "frames", "frm", "fr", "f", "vol", "volume", "dyn", "dynamic")

@@ -10,7 +10,7 @@ from petvit.scans.loading import blocks_to_load, box_to_load, check_not_empty, c
 from petvit.scans.recording import Recording, Times
 from petvit.scans.scan import Frames
 from petvit.scans.timing import Window, decay_factors, injection_in_doubt, late_frames
-from petvit.scans.tracers import PROTOCOLS
+from petvit.tracers import TRACERS
 
 
 def late_uptake(recording: Recording, tracer: str, window: Window) -> Frames:
@@ -58,7 +58,7 @@ def _timed(recording: Recording, times: Times, tracer: str, window: Window) -> F
         del frames  # its memory is needed
     used = late_frames(times, tracer, window)
     frames = _load(recording, times, used, tracer)
-    may_be_early = (start + end)[used].min() / 2 - start.min() < PROTOCOLS[tracer].earliest
+    may_be_early = (start + end)[used].min() / 2 - start.min() < TRACERS[tracer].earliest
     if times.since_injection or window or len(used) == 1 or not may_be_early:
         return frames
     if not frames_differ(frames):

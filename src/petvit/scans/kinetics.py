@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime, least_squares
 from scipy.spatial.transform import Rotation
 
 from petvit.scans.scan import Frames, Scan
-from petvit.scans.tracers import PROTOCOLS
+from petvit.tracers import TRACERS
 
 _BLOCK_MM = 6
 # The changes of contrast that show early frames and another scan, as shares of the mean uptake.
@@ -45,7 +45,7 @@ def totals_change_quickly(frames: Frames, minutes: float, tracer: str) -> bool:
     middles = (np.cumsum(weights) - weights / 2) * minutes
     elapsed = middles[None] - middles[:, None]
     change = np.log(totals[None] / totals[:, None])
-    fall = _LATE_WASHOUT + 60 * np.log(2) / PROTOCOLS[tracer].half_life_s
+    fall = _LATE_WASHOUT + 60 * np.log(2) / TRACERS[tracer].half_life_s
     too_quick = (change > 0.1 + _LATE_RISE * elapsed) | (change < -0.1 - fall * elapsed)
     return bool((too_quick & (elapsed > 0)).any())
 

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from petvit.scans.tracers import PROTOCOLS, TRACER_OF, UNKNOWN_TRACER, tracers_in, words_of
+from petvit.tracers import (
+    CONSOLE_DEFAULT,
+    TRACERS,
+    UNKNOWN_TRACER,
+    supported_spellings,
+    tracers_in,
+    words_of,
+)
 
 _NUCLIDES = {
     "F-18": "fluorine",
@@ -51,7 +58,7 @@ class TracerLabel:
         known = {tracer for name in names for tracer in tracers_in(name)}
         has_unknown = any(_names_something(name) for name in names if not tracers_in(name))
         # FDG is what a console saves by default, so any other name beside it counts more.
-        tracer = min(known - {"fdg"}, default="")
+        tracer = min(known - {CONSOLE_DEFAULT}, default="")
         if not tracer:
             tracer = UNKNOWN_TRACER if has_unknown else min(known, default="")
         in_names = _nuclide_in(" ".join(names))
@@ -63,11 +70,11 @@ class TracerLabel:
             return ""
         advice = "give the right scan or tracer or, if the header is wrong, correct it"
         # Consoles often save FDG for any tracer, so the image's contrast has to settle that.
-        if self.tracer not in ("", "fdg"):
+        if self.tracer not in ("", CONSOLE_DEFAULT):
             name = "none that petvit knows" if self.tracer == UNKNOWN_TRACER else self.tracer
             return f"the header names another tracer: its tracer is {name}, not {tracer}; {advice}"
-        needed = PROTOCOLS[tracer].nuclide
-        is_default = (self.tracer, self.nuclide) == ("fdg", "F-18")
+        needed = TRACERS[tracer].nuclide
+        is_default = (self.tracer, self.nuclide) == (CONSOLE_DEFAULT, "F-18")
         if self.nuclide not in ("", needed) and not is_default:
             return (
                 f"the header names another tracer: its radionuclide is {self.nuclide}, and "
@@ -91,5 +98,5 @@ def _names_something(text: str) -> bool:
     if re.search(r"fdg|glu[ck]o|av ?45|fbb", rest):  # run together with other words
         return False
     words = [word for word in rest.split() if not _EMPTY_WORD.fullmatch(word)]
-    modelled = [name for name, tracer in TRACER_OF.items() if tracer in PROTOCOLS and len(name) > 6]
+    modelled = [name for name in supported_spellings() if len(name) > 6]
     return bool(words) and not get_close_matches("".join(words), modelled, cutoff=0.85)

@@ -4,7 +4,7 @@ import numpy as np
 
 from petvit.errors import ScanError
 from petvit.scans.recording import Times
-from petvit.scans.tracers import PROTOCOLS
+from petvit.tracers import TRACERS
 
 Window = tuple[float, ...]
 """Minutes after injection, from and to; empty for the tracer's usual window."""
@@ -23,7 +23,7 @@ def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
     Consoles and converters save the scan's start where the injection time is unknown. A scan that
     is long enough to have late frames is believed, and so is one whose early minutes are asked for.
     """
-    earliest = PROTOCOLS[tracer].earliest
+    earliest = TRACERS[tracer].earliest
     if not times.since_injection or times.starts.min() > MOMENTS_S:
         return False
     if window and window[0] < earliest:
@@ -42,7 +42,7 @@ def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
     if not times.since_injection:  # a long scan is then taken to begin at the injection
         start, end = start - start.min(), end - start.min()
     middle, order = (start + end) / 2, np.argsort(start, kind="stable")
-    low, high = window or PROTOCOLS[tracer].window
+    low, high = window or TRACERS[tracer].window
     span = f"the scan runs from {start.min():.0f} to {end.max():.0f} minutes after injection"
     inside = (middle >= low) & (middle <= high)
     if window and (times.since_injection or len(order) > 1):
@@ -50,7 +50,7 @@ def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
             raise ScanError(f"{span}, outside preprocess.window_minutes ({low:g} to {high:g})")
         return order[inside[order]]
 
-    late = middle >= PROTOCOLS[tracer].earliest * times.since_injection
+    late = middle >= TRACERS[tracer].earliest * times.since_injection
     if not late.any():
         is_brief = end.max() - start.min() < _SHORTEST_LATE_SCAN
         raise ScanError(
@@ -72,7 +72,7 @@ def decay_factors(times: Times, tracer: str) -> np.ndarray:
     """What to multiply each frame's slices by, to undo any decay that the file has not."""
     if times.decay_corrected:
         return np.ones(times.starts.shape, np.float32)
-    rate = np.log(2) / PROTOCOLS[tracer].half_life_s
+    rate = np.log(2) / TRACERS[tracer].half_life_s
     during = rate * times.durations.clip(1e-3)
     since = rate * (times.starts - times.starts.min())
     return (np.exp(since) * during / -np.expm1(-during)).astype(np.float32)

@@ -19,11 +19,11 @@ from petvit.features.registry import IMAGE_BLOCKS
 from petvit.features.slices import Slicer
 from petvit.features.votes import SliceReader
 from petvit.preprocessing.windows import scale_to_usual
-from petvit.recipe import Recipe, usual_windows
-from petvit.scans.tracers import is_amyloid
+from petvit.recipe import Recipe
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.cache import key_of, write_arrays
 from petvit.storage.images import voxels_of
+from petvit.tracers import TRACERS
 
 Extractor = tokens.FeatureExtractor | SliceReader
 
@@ -35,7 +35,7 @@ def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
     s, name = recipe.slices, _window_setting(tracer)
     if not (window := getattr(s, name)):
         scale = scale_to_usual(recipe.preprocess, tracer)
-        low, high = usual_windows("auto")[name]
+        low, high = TRACERS[tracer].family.slice_window
         window = round(low * scale, 2), round(high * scale * _HEADROOM, 2)
     return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
 
@@ -46,7 +46,7 @@ def with_window(recipe: Recipe, tracer: str) -> Recipe:
 
 
 def _window_setting(tracer: str) -> str:
-    return "amyloid_window" if is_amyloid(tracer) else "fdg_window"
+    return TRACERS[tracer].family.window_setting
 
 
 def extractor_for(
@@ -145,11 +145,11 @@ def export_features(
     scans: list[PreprocessedScan], measured: Features | None, workspace: Workspace
 ) -> None:
     """Write `features.npz`; or, given none, remove one that belongs to an earlier run."""
-    workspace.draft.retire("features.npz")
+    workspace.staging.retire("features.npz")
     if measured is not None:
         subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
         arrays = {"subject": subjects, "session": sessions, "features": measured[NETWORK]}
-        write_arrays(workspace.draft / "features.npz", arrays)
+        write_arrays(workspace.staging / "features.npz", arrays)
 
 
 def _received(*description: Any) -> Encoder:

@@ -13,7 +13,7 @@ from petvit.brain.tissues import brain_mask
 from petvit.cohorts.cohort import Entry
 from petvit.errors import PetvitError, ScanError, blaming, is_out_of_memory
 from petvit.preprocessing import pipeline
-from petvit.preprocessing.pictures import fit_picture
+from petvit.preprocessing.pictures import registration_picture
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Preprocess
 from petvit.scans.identity import digest, timing_facts
@@ -47,7 +47,7 @@ def preprocess_scan(entry: Entry, key: str, settings: Preprocess) -> dict[str, A
     """Its cache entry; or a reason not to be kept, since a new name or more memory may mend it."""
     outcome: dict[str, Any] | str
     try:
-        outcome = _fitted(entry, settings, *read_images(entry, settings))
+        outcome = _preprocessed(entry, settings, *read_images(entry, settings))
     except ScanError as error:
         outcome = str(error)
     except (np.linalg.LinAlgError, torch.linalg.LinAlgError):
@@ -86,7 +86,7 @@ def failure(reason: str) -> dict[str, Any]:
     return {"reason": reason} | empty
 
 
-def _fitted(
+def _preprocessed(
     entry: Entry, settings: Preprocess, pet: Frames, t1: Scan | None, ct: Scan | None
 ) -> dict[str, Any]:
     try:
@@ -96,19 +96,19 @@ def _fitted(
             )
     except ScanError as error:
         return failure(str(error))
-    arrays = failure(result.fault or "") | {
-        "figures": json.dumps(result.figures),
-        "picture": _bytes(fit_picture(result.warped, result.anatomy)),
+    arrays = failure(result.qc_failure or "") | {
+        "figures": json.dumps(result.qc_metrics),
+        "picture": _bytes(registration_picture(result.warped, result.anatomy)),
     }
-    if result.uptake:
-        images = {"image": MNI.image(result.uptake.volume), "transform": result.warp.to_itk()}
+    if result.suvr:
+        images = {"image": MNI.image(result.suvr.volume), "transform": result.warp.to_itk()}
         for name, fractions in (result.tissue_maps or {}).items():
             images[name] = MNI.image(fractions)
             images[name].set_data_dtype(np.uint8)
         arrays |= {name: _bytes(nifti_gz(image)) for name, image in images.items()}
         arrays["fingerprint"] = result.fingerprint
-        if result.uptake.grey is not None:
-            arrays["grey"] = result.uptake.grey[:, brain_mask()]
+        if result.suvr.grey is not None:
+            arrays["grey"] = result.suvr.grey[:, brain_mask()]
     return arrays
 
 

@@ -11,7 +11,7 @@ from petvit.cohorts.cohort import Entry
 from petvit.errors import PetvitError, listing
 from petvit.features.block import ImageBlock
 from petvit.preprocessing.centiloid import why_no_centiloid
-from petvit.preprocessing.intensity import Uptake
+from petvit.preprocessing.suvr import SuvrImage
 from petvit.storage.cache import Cache, key_of
 from petvit.storage.images import voxels_of
 
@@ -25,7 +25,7 @@ class PreprocessedScan:
     entry: Entry
     key: str
     reason: str  # why it failed; empty if it passed
-    figures: dict[str, float | None]
+    qc_metrics: dict[str, float | None]
     picture: bytes
     fingerprint: np.ndarray
     kinds: tuple[str, ...]  # those of `FILES` that it has
@@ -54,9 +54,9 @@ class PreprocessedScan:
     @property
     def no_centiloid(self) -> str:
         """Why an amyloid scan that passed its checks gets no Centiloid value; usually empty."""
-        if "centiloid" not in self.figures:
+        if "centiloid" not in self.qc_metrics:
             return ""
-        start, end = self.figures["start_min"], self.figures["end_min"]
+        start, end = self.qc_metrics["start_min"], self.qc_metrics["end_min"]
         minutes = None if start is None or end is None else (start, end)
         return why_no_centiloid(self.entry.tracer, self.entry.tracer_assumed, minutes)
 
@@ -72,15 +72,15 @@ class PreprocessedScan:
     def features(self, block: ImageBlock, cache: Cache) -> np.ndarray:
         """Its features of one `block`, which are cached apart from its registration."""
         key = key_of(self.key, block.identity)
-        return cache.array(key, lambda: block.extract(self._uptake(cache)))
+        return cache.array(key, lambda: block.extract(self._suvr(cache)))
 
-    def _uptake(self, cache: Cache) -> Uptake:
+    def _suvr(self, cache: Cache) -> SuvrImage:
         arrays, grey = self._arrays(cache), None
         if "grey" in arrays:
             grey = np.zeros((2, *brain_mask().shape), arrays["grey"].dtype)
             grey[:, brain_mask()] = arrays["grey"]
-        level = self.figures["reference_level"] or 0
-        return Uptake(voxels_of(arrays["image"].tobytes()), level, grey)
+        level = self.qc_metrics["reference_level"] or 0
+        return SuvrImage(voxels_of(arrays["image"].tobytes()), level, grey)
 
     def _arrays(self, cache: Cache) -> dict[str, np.ndarray]:
         if (arrays := cache.get(self.key)) is None:

@@ -27,10 +27,10 @@ from petvit.storage.files import file_hash, write_text
 from petvit.storage.locks import locked
 from petvit.training import loop
 from petvit.training.dino import DinoJob
-from petvit.training.objective import Figures, Job
+from petvit.training.objective import Job, Metrics
 from petvit.training.packed import require_plain_vit
+from petvit.training.process_group import ProcessGroup, abandon
 from petvit.training.supervised import FinetuneJob
-from petvit.training.team import Team, abandon
 
 _STEPS_TO_TIME = 3
 
@@ -38,7 +38,7 @@ _STEPS_TO_TIME = 3
 @dataclass(frozen=True, eq=False)
 class Trained:
     folder: Path  # that timm can load
-    history: dict[str, list[Figures]]  # a row per epoch, for `pretrain` and for `finetune`
+    history: dict[str, list[Metrics]]  # a row per epoch, for `pretrain` and for `finetune`
 
     def within(self, recipe: Recipe) -> Recipe:
         return recipe.changed({"encoder.backbone": self.folder, "encoder.pretrained": True})
@@ -72,7 +72,7 @@ class Trainers:
     weights: str
     scans: list[PreprocessedScan]
     workspace: Workspace
-    team: Team
+    process_group: ProcessGroup
     to_come: int = 1
 
     def train(
@@ -133,17 +133,17 @@ class Trainers:
             if not loop.is_finished(folder):
                 job = kind(
                     folder=folder,
-                    bank=self._bank,
+                    slice_file=self._slice_file,
                     backbone=backbone,
                     pretrained=pretrained,
                     **rows,
                     **section.model_dump(),
                     **settings,
                 )
-                self.team.share(job.batch_size)
+                self.process_group.share(job.batch_size)
                 with self._progress(title) as on_step:
                     try:
-                        loop.train(self.team.announce(job), self.team, on_step)
+                        loop.train(self.process_group.announce(job), self.process_group, on_step)
                     except BaseException:
                         abandon()
                         raise
@@ -155,7 +155,7 @@ class Trainers:
         return slicer_for(self.recipe, self.scans[0].entry.tracer)
 
     @cached_property
-    def _bank(self) -> Path:
+    def _slice_file(self) -> Path:
         """A file of every scan's slices, which each process can read without holding it."""
         key = key_of([scan.key for scan in self.scans], vars(self._slicer))
         path, count = self.workspace.cache.training / f"{key}.npy", len(self.scans)
@@ -197,7 +197,8 @@ class Trainers:
                 each = float(np.diff(times).min())
                 this, more = each * (steps - step), each * steps * (self.to_come - 1)
                 self.workspace.say(
-                    f"{title}: {steps:,} steps of {each:.2g} s on {self.team.device.type}. Expect "
+                    f"{title}: {steps:,} steps of {each:.2g} s on "
+                    f"{self.process_group.device.type}. Expect "
                     f"{timedelta(seconds=round(this))}"
                     + f", and {timedelta(seconds=round(this + more))} with the other folds"
                     * (more > 0)
@@ -208,5 +209,5 @@ class Trainers:
             yield on_step
 
 
-def _history(folder: Path) -> list[Figures]:
+def _history(folder: Path) -> list[Metrics]:
     return list(json.loads((folder / loop.HISTORY).read_bytes()))

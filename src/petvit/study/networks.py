@@ -14,26 +14,28 @@ from petvit.stages.extract import Encoder, extract_features
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
 from petvit.stages.train import Trainers, check_trainable, starting_weights
 from petvit.study.design import Study
-from petvit.training.objective import Figures
-from petvit.training.team import Team
+from petvit.training.objective import Metrics
+from petvit.training.process_group import ProcessGroup
 
 
 @dataclass(frozen=True, eq=False)
 class InitialEncoder:
     """The recipe's network before any training. Loading it first finds missing weights early."""
 
-    team: Team
+    process_group: ProcessGroup
     device: str
     weights: str  # their digest
     encoder: Encoder | None  # unless it is to be fine-tuned
 
     @classmethod
-    def of(cls, recipe: Recipe, tracer: str, team: Team, device: str) -> "InitialEncoder":
+    def of(
+        cls, recipe: Recipe, tracer: str, process_group: ProcessGroup, device: str
+    ) -> "InitialEncoder":
         if recipe.votes:
-            return cls(team, device, starting_weights(recipe, tracer), None)
+            return cls(process_group, device, starting_weights(recipe, tracer), None)
         encoder = Encoder.of(recipe, tracer, device)
         check_trainable(encoder.extractor.network, recipe)
-        return cls(team, device, encoder.extractor.weights, encoder)
+        return cls(process_group, device, encoder.extractor.weights, encoder)
 
     @property
     def identity(self) -> object:
@@ -77,11 +79,11 @@ class FoldNetworks:
         self.study, self.initial, self.scans = study, initial, scans
         self.split, self.workspace = split, workspace
         self.y = class_numbers(entries_of(scans), study.classes)
-        self.histories: dict[str, dict[str, list[Figures]]] = {}
+        self.histories: dict[str, dict[str, list[Metrics]]] = {}
         self.features_before_dino: Features | None = None
         count = 1 if one_fold or split.roles is not None else split.count + 1
         self._trainers = Trainers(
-            study.recipe, initial.weights, scans, workspace, initial.team, count
+            study.recipe, initial.weights, scans, workspace, initial.process_group, count
         )
         self._done: dict[int, FoldFeatures] = {}
         self._loaded = initial.encoder  # one at a time, to save memory

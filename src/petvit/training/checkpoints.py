@@ -15,14 +15,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from petvit.storage.atomic import replacing
-from petvit.training.objective import Figures, Objective
+from petvit.training.objective import Metrics, Objective
 
 
 @dataclass
 class Progress:
     step: int = 0
-    history: list[Figures] = field(default_factory=list)  # a row per finished epoch
-    sums: Figures = field(default_factory=dict)  # over the present epoch's steps
+    history: list[Metrics] = field(default_factory=list)  # a row per finished epoch
+    sums: Metrics = field(default_factory=dict)  # over the present epoch's steps
     scaler: dict[str, Any] = field(default_factory=dict)
 
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from petvit.features.backbone import load_backbone
 from petvit.features.views import cut, random_views
-from petvit.training.objective import Figures, Job, Objective, cosine
+from petvit.training.objective import Job, Metrics, Objective, cosine
 from petvit.training.packed import class_tokens, require_plain_vit
-from petvit.training.team import Team
+from petvit.training.process_group import ProcessGroup
 
 STUDENT_TEMPERATURE, TEACHER_TEMPERATURE, CENTRE_MOMENTUM = 0.1, 0.04, 0.9
 GLOBAL_AREA, LOCAL_AREA = (0.4, 1.0), (0.05, 0.4)
@@ -28,8 +28,8 @@ class DinoJob(Job):
     drop_path: float
     teacher_momentum: float
 
-    def objective(self, team: Team) -> "Dino":
-        return Dino(self, team)
+    def objective(self, process_group: ProcessGroup) -> "Dino":
+        return Dino(self, process_group)
 
 
 class Head(nn.Module):
@@ -62,10 +62,10 @@ def dino_loss(student: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 class Dino(Objective):
     centre: torch.Tensor
 
-    def __init__(self, job: DinoJob, team: Team) -> None:
+    def __init__(self, job: DinoJob, process_group: ProcessGroup) -> None:
         network = load_backbone(job.backbone, job.pretrained)
         require_plain_vit(network, job.backbone)
-        super().__init__(job, team, network.requires_grad_(True))
+        super().__init__(job, process_group, network.requires_grad_(True))
         self.job, self.head = job, Head(network.embed_dim, job.outputs)
         self.teacher, self.teacher_head = (
             copy.deepcopy(part).requires_grad_(False) for part in (network, self.head)
@@ -86,7 +86,7 @@ class Dino(Objective):
         self.momenta = cosine(job.teacher_momentum, 1, steps)
 
     def batch(self, step: int) -> tuple[torch.Tensor, ...]:
-        job, pictures, rng = self.job, self.bank[self.numbers(step)], self.rng(1, step)
+        job, pictures, rng = self.job, self.dataset[self.numbers(step)], self.rng(1, step)
         kinds = (2, GLOBAL_AREA, job.size), (job.local_crops, LOCAL_AREA, self.local_size)
         return tuple(
             self.normalise(
@@ -103,11 +103,11 @@ class Dino(Objective):
         with torch.no_grad():
             outputs = self.teacher_head(class_tokens(self.teacher, crops[:1])).float()
             targets = ((outputs - self.centre) / TEACHER_TEMPERATURE).softmax(dim=-1)
-            self.centre.lerp_(self.team.mean(outputs.mean(dim=0)), 1 - CENTRE_MOMENTUM)
+            self.centre.lerp_(self.process_group.mean(outputs.mean(dim=0)), 1 - CENTRE_MOMENTUM)
             entropy = torch.special.entr(targets).sum(dim=-1).mean()
-            overall = torch.special.entr(self.team.mean(targets.mean(dim=0))).sum()
+            overall = torch.special.entr(self.process_group.mean(targets.mean(dim=0))).sum()
             directions = functional.normalize(tokens[: 2 * count].float())
-            spread = 1 - self.team.mean(directions.mean(dim=0)).square().sum()
+            spread = 1 - self.process_group.mean(directions.mean(dim=0)).square().sum()
         loss = dino_loss(student, targets.unflatten(0, (2, count)))
         return {"loss": loss, "information": overall - entropy, "spread": spread}
 
@@ -135,7 +135,7 @@ class Dino(Objective):
         student: list[torch.Tensor] = [*self.network.parameters(), *self.head.parameters()]
         torch._foreach_lerp_(teacher, student, 1 - float(self.momenta[step]))
 
-    def fault(self, history: list[Figures]) -> str | None:
+    def stop_reason(self, history: list[Metrics]) -> str | None:
         """Collapse: the teacher gives all pictures one answer, or the student one feature."""
         first, last = history[0], history[-1]
         if last["information"] < 1e-4 or last["spread"] < max(1e-4, 0.02 * first["spread"]):

@@ -16,8 +16,8 @@ from petvit.features.devices import autocast, training_dtype
 from petvit.storage.atomic import replacing
 from petvit.storage.files import file_hash
 from petvit.training.checkpoints import Progress, disk_errors, load_checkpoint, save_checkpoint
-from petvit.training.objective import Figures, Job, Objective
-from petvit.training.team import Team
+from petvit.training.objective import Job, Metrics, Objective
+from petvit.training.process_group import ProcessGroup
 
 VERSION = 1
 """Part of every cache key. Raise it with any change to what a job's network comes out as."""
@@ -28,12 +28,14 @@ _LOOK_EVERY = 10  # steps; reading a figure makes the processor wait for the GPU
 _SAVE_EVERY_S = 300
 
 
-def train(job: Job, team: Team, on_step: Callable[[int, int], None] = lambda *_: None) -> None:
+def train(
+    job: Job, process_group: ProcessGroup, on_step: Callable[[int, int], None] = lambda *_: None
+) -> None:
     """Carry on from any checkpoint, and leave `NETWORK` with its `HISTORY` in the job's folder."""
-    devices = [team.device] if team.device.type == "cuda" else []
+    devices = [process_group.device] if process_group.device.type == "cuda" else []
     with torch.random.fork_rng(devices), _memory_advice(job):
         torch.manual_seed(job.seed)
-        trainer = Trainer(job.objective(team).to(team.device))
+        trainer = Trainer(job.objective(process_group).to(process_group.device))
         objective, checkpoint = trainer.objective, job.folder / _CHECKPOINT
         progress = trainer.restore(checkpoint)
         unread, saved_at, saving_s = [], time.monotonic(), 0.0
@@ -42,16 +44,18 @@ def train(job: Job, team: Team, on_step: Callable[[int, int], None] = lambda *_:
             progress.step += 1
             epoch_over = progress.step % objective.epoch_steps == 0
             if epoch_over or progress.step % _LOOK_EVERY == 0:
-                if fault := _take_stock(objective, progress, unread, epoch_over):
-                    raise PetvitError(_stopped(job, trainer, progress.step, fault))
+                if stop_reason := _take_stock(objective, progress, unread, epoch_over):
+                    raise PetvitError(_stopped(job, trainer, progress.step, stop_reason))
                 # Small networks are saved every epoch; saving never takes over 5% of the time.
                 waited = time.monotonic() - saved_at
-                if team.rank == 0 and waited > (20 * saving_s if epoch_over else _SAVE_EVERY_S):
+                if process_group.rank == 0 and waited > (
+                    20 * saving_s if epoch_over else _SAVE_EVERY_S
+                ):
                     progress.scaler = trainer.scaler.state_dict()
                     save_checkpoint(checkpoint, objective, trainer.optimizer, progress)
                     saving_s, saved_at = time.monotonic() - saved_at - waited, time.monotonic()
             on_step(progress.step, objective.steps)
-        if team.rank == 0:
+        if process_group.rank == 0:
             _export(job, objective, progress, NETWORK)
             checkpoint.unlink(missing_ok=True)
 
@@ -70,28 +74,28 @@ class Trainer:
     """An objective with its optimiser. float16, on GPUs without bfloat16, needs loss scaling."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective, team = objective, objective.team
+        self.objective, process_group = objective, objective.process_group
         self.model: torch.nn.Module = objective
-        if team.size > 1:
+        if process_group.size > 1:
             self.model = DistributedDataParallel(objective, broadcast_buffers=False)
         self.optimizer = objective.optimizer()
-        half = training_dtype(team.device) == torch.float16
-        self.scaler = torch.amp.GradScaler(team.device.type, enabled=half)
+        half = training_dtype(process_group.device) == torch.float16
+        self.scaler = torch.amp.GradScaler(process_group.device.type, enabled=half)
 
     def step(self, step: int) -> dict[str, torch.Tensor]:
-        objective, team = self.objective, self.objective.team
-        torch.manual_seed(int(objective.rng(2 + team.rank, step).integers(2**63)))
+        objective, process_group = self.objective, self.objective.process_group
+        torch.manual_seed(int(objective.rng(2 + process_group.rank, step).integers(2**63)))
         batch = objective.batch(step)
-        with autocast(team.device):
-            figures = self.model(*batch)
-        self.scaler.scale(figures["loss"]).backward()
+        with autocast(process_group.device):
+            metrics = self.model(*batch)
+        self.scaler.scale(metrics["loss"]).backward()
         self.scaler.unscale_(self.optimizer)
         objective.before_update(self.optimizer, step)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         objective.after_update(step)
-        return {name: figure.detach() for name, figure in figures.items()}
+        return {name: figure.detach() for name, figure in metrics.items()}
 
     def restore(self, checkpoint: Path) -> Progress:
         progress = load_checkpoint(checkpoint, self.objective, self.optimizer)
@@ -107,7 +111,9 @@ def _take_stock(
     epoch_over: bool,
 ) -> str | None:
     """Add up the latest steps' figures. Returns why training must stop, if it must."""
-    sums = objective.team.mean(torch.stack([torch.stack([*f.values()]) for f in unread]).sum(dim=0))
+    sums = objective.process_group.mean(
+        torch.stack([torch.stack([*f.values()]) for f in unread]).sum(dim=0)
+    )
     for name, value in zip(unread[0], sums.tolist(), strict=True):
         progress.sums[name] = progress.sums.get(name, 0) + value
     unread.clear()
@@ -116,18 +122,20 @@ def _take_stock(
         return "its loss is no longer a finite number"
     if not epoch_over:
         return None
-    means: Figures = {name: total / objective.epoch_steps for name, total in progress.sums.items()}
-    progress.history.append({"epoch": len(progress.history) + 1} | means | objective.review())
+    means: Metrics = {name: total / objective.epoch_steps for name, total in progress.sums.items()}
+    progress.history.append(
+        {"epoch": len(progress.history) + 1} | means | objective.epoch_metrics()
+    )
     progress.sums = {}
-    return objective.fault(progress.history)
+    return objective.stop_reason(progress.history)
 
 
-def _stopped(job: Job, trainer: Trainer, step: int, fault: str) -> str:
-    message = f"training stopped by step {step:,}, because {fault}; lower its learning_rate. "
+def _stopped(job: Job, trainer: Trainer, step: int, stop_reason: str) -> str:
+    message = f"training stopped by step {step:,}, because {stop_reason}; lower its learning_rate. "
     good = trainer.restore(job.folder / _CHECKPOINT)
     if not good.step:
         return message + "There was no good checkpoint yet"
-    if trainer.objective.team.rank == 0:
+    if trainer.objective.process_group.rank == 0:
         _export(job, trainer.objective, good, "last-good")
     return message + f"The last good checkpoint, of step {good.step:,}, is in {job.folder}"
 

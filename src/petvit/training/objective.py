@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from petvit.features.backbone import normaliser
-from petvit.training.bank import Bank, shuffled
-from petvit.training.team import Team
+from petvit.training.dataset import SliceDataset, shuffled
+from petvit.training.process_group import ProcessGroup
 
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Job(ABC):
     """One network to train. It is plain data, so that it can be sent to other processes."""
 
     folder: Path  # for its checkpoint and its result
-    bank: Path
+    slice_file: Path
     scans: tuple[int, ...]  # the bank's rows that are trained on
     backbone: str
     pretrained: bool
@@ -31,19 +31,21 @@ class Job(ABC):
     learning_rate: float
 
     @abstractmethod
-    def objective(self, team: Team) -> "Objective": ...
+    def objective(self, process_group: ProcessGroup) -> "Objective": ...
 
 
 class Objective(torch.nn.Module, ABC):
     """Called on a batch, it gives named figures, `loss` among them. Its state is its checkpoint."""
 
-    def __init__(self, job: Job, team: Team, network: Any, copies: int = 1) -> None:
+    def __init__(
+        self, job: Job, process_group: ProcessGroup, network: Any, copies: int = 1
+    ) -> None:
         super().__init__()
-        self.network, self.team, self.seed = network, team, job.seed
-        self.normalise = normaliser(network, team.device)
-        self.bank = Bank(job.bank, job.scans, team.device)
-        self.share = team.share(job.batch_size)
-        self.epoch_steps = -(-len(self.bank) * copies // job.batch_size)
+        self.network, self.process_group, self.seed = network, process_group, job.seed
+        self.normalise = normaliser(network, process_group.device)
+        self.dataset = SliceDataset(job.slice_file, job.scans, process_group.device)
+        self.share = process_group.share(job.batch_size)
+        self.epoch_steps = -(-len(self.dataset) * copies // job.batch_size)
         self.steps = self.epoch_steps * job.epochs
         self._batch_size, self._copies = job.batch_size, copies
         self._dealt = -1, np.empty((0, 0), int)  # an epoch, and each of its steps' pictures
@@ -58,7 +60,7 @@ class Objective(torch.nn.Module, ABC):
 
     def deal(self, length: int, rng: np.random.Generator) -> np.ndarray:
         """An epoch's pictures. Copies of the bank's slices are numbered on from them."""
-        return shuffled(len(self.bank) * self._copies, length, rng)
+        return shuffled(len(self.dataset) * self._copies, length, rng)
 
     def rng(self, purpose: int, number: int) -> np.random.Generator:
         """Every draw depends only on the seed and the step, so a resumed run repeats it."""
@@ -78,11 +80,11 @@ class Objective(torch.nn.Module, ABC):
     def after_update(self, step: int) -> None:
         """Follow the new weights, if anything does."""
 
-    def review(self) -> Figures:
+    def epoch_metrics(self) -> Metrics:
         """More figures at the end of an epoch."""
         return {}
 
-    def fault(self, history: list[Figures]) -> str | None:
+    def stop_reason(self, history: list[Metrics]) -> str | None:
         """Why training must stop, given the figures of every epoch so far."""
         return None
 

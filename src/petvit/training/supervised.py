@@ -12,9 +12,9 @@ from petvit.features.backbone import load_classifier
 from petvit.features.devices import compiled, to_device
 from petvit.features.views import cut, turned_views
 from petvit.features.votes import decide, read_slices
-from petvit.training.bank import Bank, shuffled
-from petvit.training.objective import Figures, Job, Objective, cosine
-from petvit.training.team import Team
+from petvit.training.dataset import SliceDataset, shuffled
+from petvit.training.objective import Job, Metrics, Objective, cosine
+from petvit.training.process_group import ProcessGroup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,35 +29,37 @@ class FinetuneJob(Job):
     severity: tuple[int, ...]  # the classes, from least to most affected
     votes: int | None  # see `decide`
 
-    def objective(self, team: Team) -> "Supervised":
-        return Supervised(self, team)
+    def objective(self, process_group: ProcessGroup) -> "Supervised":
+        return Supervised(self, process_group)
 
 
 class Supervised(Objective):
     best_scores: torch.Tensor
 
-    def __init__(self, job: FinetuneJob, team: Team) -> None:
+    def __init__(self, job: FinetuneJob, process_group: ProcessGroup) -> None:
         network = load_classifier(
             job.backbone, len(job.severity), job.size, job.pretrained, job.dropout
         )
         head = network.get_classifier()
         for weights in head.parameters():  # a random head would start by undoing what is learnt
             nn.init.zeros_(weights)
-        super().__init__(job, team, network.requires_grad_(True), copies=1 + len(job.rotations))
+        super().__init__(
+            job, process_group, network.requires_grad_(True), copies=1 + len(job.rotations)
+        )
         self.angles = np.array([0, *job.rotations])
         self.job, self.best = job, copy.deepcopy(network).requires_grad_(False)
         self.register_buffer("best_scores", torch.tensor([-1.0, 0], dtype=torch.float64))
-        self.validation = Bank(job.bank, job.validation, team.device)
-        self.truth = np.repeat(job.truth, self.bank.per_scan)
+        self.validation = SliceDataset(job.slice_file, job.validation, process_group.device)
+        self.truth = np.repeat(job.truth, self.dataset.per_scan)
         self.rates = cosine(
             job.learning_rate, 0, self.steps, min(self.epoch_steps, self.steps // 10)
         )
         self._learn()
 
     def batch(self, step: int) -> tuple[torch.Tensor, ...]:
-        turns, slices = np.divmod(self.numbers(step), len(self.bank))
-        pictures = cut(self.bank[slices], turned_views(self.angles[turns]), self.job.size)
-        return self.normalise(pictures), to_device(self.truth[slices], self.team.device)
+        turns, slices = np.divmod(self.numbers(step), len(self.dataset))
+        pictures = cut(self.dataset[slices], turned_views(self.angles[turns]), self.job.size)
+        return self.normalise(pictures), to_device(self.truth[slices], self.process_group.device)
 
     def deal(self, length: int, rng: np.random.Generator) -> np.ndarray:
         """If balanced, the classes take turns, so a rare one's slices come round more often."""
@@ -81,17 +83,17 @@ class Supervised(Objective):
         nn.utils.clip_grad_norm_(self.network.parameters(), 1)
 
     @torch.no_grad()
-    def review(self) -> Figures:
+    def epoch_metrics(self) -> Metrics:
         """Keep the weights with the best balanced accuracy and, among equals, the least loss."""
-        job, team, per_scan = self.job, self.team, self.validation.per_scan
+        job, process_group, per_scan = self.job, self.process_group, self.validation.per_scan
         truth = np.array(job.validation_truth)
-        slices = torch.zeros(len(truth), per_scan, len(job.severity), device=team.device)
+        slices = torch.zeros(len(truth), per_scan, len(job.severity), device=process_group.device)
         self.network.eval()
-        for scan in range(team.rank, len(truth), team.size):
+        for scan in range(process_group.rank, len(truth), process_group.size):
             pictures = self.validation[scan * per_scan + np.arange(per_scan)]
-            slices[scan] = read_slices(self.network, pictures, job.size) * team.size
+            slices[scan] = read_slices(self.network, pictures, job.size) * process_group.size
         self._learn()
-        probabilities = team.mean(slices).cpu().numpy()
+        probabilities = process_group.mean(slices).cpu().numpy()
         right = decide(probabilities, job.severity, job.votes) == truth
         losses = -np.log(probabilities[range(len(truth)), :, truth].clip(1e-9)).mean(axis=1)
         accuracy, loss = (

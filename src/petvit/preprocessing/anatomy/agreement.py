@@ -14,25 +14,25 @@ def agreement(warped: np.ndarray, warp: Warp, name: str, anatomy: Anatomy) -> di
     """Figures that compare an aligned `t1` or `ct` with the fit of the PET alone."""
     apart = np.linalg.norm(anatomy.warp.in_brain() - warp.in_brain(), axis=1)
     _, seen = Sampler.of(anatomy.parts[:1], anatomy.grid)(torch.from_numpy(anatomy.warp.in_brain()))
-    figures = {
+    qc_metrics = {
         f"{name}_gap_mm": float(apart.mean()),
         f"{name}_coverage": float(seen.float().mean()),
     }
-    return figures | ({"t1_match": _match(warped, warp, anatomy)} if name == "t1" else {})
+    return qc_metrics | ({"t1_match": _match(warped, warp, anatomy)} if name == "t1" else {})
 
 
-def disagreement(figures: dict[str, float]) -> str | None:
+def disagreement(qc_metrics: dict[str, float]) -> str | None:
     """Why the T1 or CT cannot be used with this PET, or None."""
     for name in ("t1", "ct"):
-        if (coverage := figures.get(f"{name}_coverage", 1)) < 0.95:
+        if (coverage := qc_metrics.get(f"{name}_coverage", 1)) < 0.95:
             return f"only {coverage:.0%} of the brain is in the {name.upper()}'s field of view"
-        if (gap := figures.get(f"{name}_gap_mm", 0)) > 6:
+        if (gap := qc_metrics.get(f"{name}_gap_mm", 0)) > 6:
             return (
                 f"the {name.upper()} and the PET disagree by {gap:.0f} mm about where the brain's "
                 "parts lie; check that both show the same person"
             )
     # Folds barely show in a strongly positive amyloid scan, so the warps must differ as well.
-    if figures.get("t1_match", 1) < 0.08 and figures["t1_gap_mm"] > 3.3:
+    if qc_metrics.get("t1_match", 1) < 0.08 and qc_metrics["t1_gap_mm"] > 3.3:
         return "the T1's folds do not show in the PET; check that both show the same person"
     return None
 

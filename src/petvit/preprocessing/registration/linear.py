@@ -40,7 +40,7 @@ _SETTLE = _Stage(3, 9, 6, 12, iterations=12, shape_prior=3, size_prior=3, outlin
 
 
 @dataclass(frozen=True, eq=False)
-class AffineFit:
+class AffineRegistration:
     matrix: np.ndarray  # 4x4, from MNI millimetres to the scan's
     margin: float  # log of how much worse the best fit in another orientation is
     thorough: bool  # whether every start has been tried
@@ -51,7 +51,7 @@ class AffineFit:
         return bool(_angles(self.matrix[None, :3], np.eye(3, 4))[0] < 70)
 
 
-def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> AffineFit:
+def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> AffineRegistration:
     """Fit a levelled scan in any pose; from many more starts if `thorough`, or if in doubt."""
     images, centres = _images(scan, dark_skull, lobed=False), head_centres(scan)
     anyhow = Rotation.create_group("I")
@@ -62,7 +62,7 @@ def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> 
     return _narrow_down(np.r_[starts, _starts(anyhow, around)], images, True)
 
 
-def refit_upright(scan: Scan, rival: AffineFit) -> AffineFit:
+def refit_upright(scan: Scan, rival: AffineRegistration) -> AffineRegistration:
     """Fit a brain that may have a dark or a hot part, which draws `fit_affine` far astray.
 
     Each lobe has its own uptake here. That is too free for a search in every orientation, so the
@@ -95,7 +95,7 @@ def _starts(turns: Rotation, centres: np.ndarray) -> np.ndarray:
 
 def _narrow_down(
     poses: np.ndarray, images: dict[_Stage, tuple[Template, Sampler]], thorough: bool
-) -> AffineFit:
+) -> AffineRegistration:
     keep = 40 if thorough else 8
     poses, _ = _refine(poses, _SEARCH, *images[_SEARCH])
     poses, _ = _refine(_distinct(poses, keep), _NARROW, *images[_NARROW])
@@ -104,7 +104,7 @@ def _narrow_down(
     poses, costs = _refine(np.r_[poses, poses * [0.88, 0.88, 0.88, 1]], _SETTLE, *images[_SETTLE])
     rivals = costs[_angles(poses, poses[0]) > 45]
     matrix, centre = poses[0, :, :3], poses[0, :, 3]
-    return AffineFit(
+    return AffineRegistration(
         np.r_[np.c_[matrix, centre - matrix @ _CENTRE], [[0, 0, 0, 1]]],
         margin=float(np.min(rivals - costs[0], initial=3)),
         thorough=thorough,

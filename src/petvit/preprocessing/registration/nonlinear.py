@@ -15,7 +15,7 @@ from petvit.scans.scan import Scan
 _CORNER, _LENGTH = (-106, -142, -88), (212, 248, 212)
 _FREQUENCIES = [np.pi * np.arange(round(length / 12)) / length for length in _LENGTH]
 
-_BENDING = {"any": 2500.0, "amyloid": 1200.0, "anatomy": 2500.0}
+_BENDING = {"any": 2500.0, "uniform_white": 1200.0, "anatomy": 2500.0}
 # Added to the unexplained share, so that smooth, noiseless scans do not outweigh the bending.
 _FLOOR = 0.1
 

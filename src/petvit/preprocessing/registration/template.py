@@ -14,7 +14,7 @@ from petvit.brain.grid import MNI, Grid
 from petvit.brain.tissues import surroundings, tissues
 from petvit.preprocessing.registration.image import blur
 
-Look = Literal["any", "amyloid", "anatomy"]
+Look = Literal["any", "uniform_white", "anatomy"]
 """What is known of an image. Amyloid tracers bind to all white matter alike, which keeps the
 cerebellum's in place; on a CT or T1, the skull is dark."""
 
@@ -68,7 +68,7 @@ def fine_template(look: Look) -> Template:
     brain = [t.cortex * share for share in lobe_shares()]
     brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.cerebellar_grey]
     white = [t.white, t.cerebellar_white, t.brainstem]
-    brain += [*([np.sum(white, axis=0)] if look == "amyloid" else white), t.ventricles, t.csf]
+    brain += [*([np.sum(white, axis=0)] if look == "uniform_white" else white), t.ventricles, t.csf]
     shells = [(distance > near) & (distance <= far) for near, far in [(0, 3), (3, 7), (7, 16)]]
     head = [*shells, *(shell & ~face for shell in shells), shells[2] & face]
     if look == "anatomy":

@@ -10,7 +10,7 @@ from petvit.scans.dicom.series import Series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.recording import Modality
 from petvit.scans.timing import MOMENTS_S, Window, injection_in_doubt, late_frames
-from petvit.scans.tracers import PROTOCOLS
+from petvit.tracers import CONSOLE_DEFAULT, TRACERS
 
 _T1 = re.compile(r"t1|mp[\W_]?rage|spgr|bravo|tfe", re.IGNORECASE)
 _NAME_ONE = (
@@ -66,7 +66,7 @@ def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series
     usable = _best(usable, lambda series: series.header.label.tracer == wanted.tracer)
     if len({series.header.day for series in usable}) > 1:
         return usable
-    low, high = wanted.window or PROTOCOLS[wanted.tracer or "fdg"].window
+    low, high = wanted.window or TRACERS[wanted.tracer or CONSOLE_DEFAULT].window
     delays = [series.delay for series in usable]
     each_has_its_own = len({series.header.injection_clock for series in usable}) > 1
     unknown = None in delays or (each_has_its_own and all((d or 0) <= MOMENTS_S for d in delays))

@@ -11,7 +11,7 @@ from petvit.scans.damage import readable
 from petvit.scans.dicom.deflated import check_deflated
 from petvit.scans.dicom.series import Series, header_of, planes_of
 from petvit.scans.formats import is_dicom_file
-from petvit.scans.tracers import PROTOCOLS
+from petvit.tracers import CONSOLE_DEFAULT, TRACERS
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _read(path: Path) -> Glance | None:
             tracer, delay = header.label.tracer, Series(header, [plane]).delay
             early = header.is_described_as_early
             if delay is not None:
-                early = delay < 60 * PROTOCOLS.get(tracer, PROTOCOLS["fdg"]).earliest
+                early = delay < 60 * TRACERS.get(tracer, TRACERS[CONSOLE_DEFAULT]).earliest
             return Glance(
                 file=path,
                 uid=header.uid,

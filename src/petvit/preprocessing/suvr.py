@@ -4,25 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petvit.brain.atlas import aal2, centiloid_voi
+from petvit.brain.atlas import aal2
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import brain_mask, tissues
 from petvit.errors import ScanError
-from petvit.scans.tracers import is_amyloid
 
-# Slope and intercept from cortical SUVR; docs/preprocessing.md gives the sources.
-_CENTILOID = {
-    "fbb": (153.4, -154.9),
-    "fbp": (175.4, -182.3),
-    "flutemetamol": (121.42, -121.16),
-    "pib": (93.7, -94.6),
-}
 _LEAST_GREY = 0.3
 """Where less of a voxel's signal comes from grey matter, correcting it would amplify only noise."""
 
 
 @dataclass(frozen=True, eq=False)
-class Uptake:
+class SuvrImage:
     """A scan's SUVR on the MNI grid.
 
     Attributes:
@@ -45,17 +37,17 @@ class Uptake:
         return sums / shares.clip(0.02)
 
 
-def uptake_ratios(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> Uptake:
+def compute_suvr(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> SuvrImage:
     """Strip the skull, smooth, and divide by the mean of the reference region."""
     volume = _smooth_brain(warped, fwhm_mm)
     level = _checked(volume[reference].mean(), volume)
     volume /= level
-    return Uptake(volume, level)
+    return SuvrImage(volume, level)
 
 
-def grey_uptake_ratios(
+def compute_grey_suvr(
     warped: np.ndarray, other: np.ndarray, grey: np.ndarray, reference: np.ndarray, fwhm_mm: float
-) -> Uptake:
+) -> SuvrImage:
     """The same for grey matter alone, given what the scanner sees of it and of `other` tissues.
 
     Uptake and share are smoothed before one is divided by the other, and every mean is a ratio of
@@ -68,16 +60,7 @@ def grey_uptake_ratios(
         level = _smooth_brain(warped, fwhm_mm)[reference].mean()
     own /= _checked(level, warped)
     volume = np.divide(own, share, out=np.zeros_like(own), where=share >= _LEAST_GREY)
-    return Uptake(volume, float(level), np.stack([own, share]))
-
-
-def amyloid_load(warped: np.ndarray, tracer: str) -> dict[str, float]:
-    """Cortical SUVR and its Centiloid estimate, from the unsmoothed scan. Empty for FDG."""
-    if not is_amyloid(tracer):
-        return {}
-    suvr = float(warped[centiloid_voi("ctx")].mean() / warped[centiloid_voi("WhlCbl")].mean())
-    slope, intercept = _CENTILOID[tracer]
-    return {"cortical_suvr": suvr, "centiloid": slope * suvr + intercept}
+    return SuvrImage(volume, float(level), np.stack([own, share]))
 
 
 def _smooth_brain(image: np.ndarray, fwhm_mm: float) -> np.ndarray:

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petvit.preprocessing.faults.expectation import outside_mm
+from petvit.preprocessing.qc.tissue_model import outside_mm
 from petvit.preprocessing.registration.image import crop
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.scan import Scan
+from petvit.tracers import Family
 
 
 @dataclass(frozen=True)
-class Export:
+class FrameMetrics:
     """What one frame shows. The first two are shares of the brain."""
 
     clipped_top: float = 0
@@ -23,7 +24,7 @@ class Export:
     missing_slices: int = 0
 
 
-def inspect_frame(frame: Scan, warp: Warp, amyloid: bool) -> Export:
+def inspect_frame(frame: Scan, warp: Warp, family: Family) -> FrameMetrics:
     """Look at the voxels of a frame that lie nearest to the knots of its warp."""
     knots = warp.positions(KNOTS)
     indices = np.rint(frame.grid.indices(knots)).astype(int)
@@ -32,19 +33,19 @@ def inspect_frame(frame: Scan, warp: Warp, amyloid: bool) -> Export:
     values[seen] = np.nan_to_num(frame.voxels[tuple(indices[seen].T)])
     brain = seen & (outside_mm(3) < -4)
     if brain.sum() < 1000 or (bright := float(np.quantile(values[brain], 0.9))) <= 0:
-        return Export()
+        return FrameMetrics()
     missing = max(_empty_slices(frame, indices[brain], bright, axis) for axis in range(3))
     levels = np.unique(values[brain])
     if len(levels) <= 16:  # a mask, or a frame of very few counts, piles up at every value
-        return Export(missing_slices=missing)
+        return FrameMetrics(missing_slices=missing)
 
     overflowed = float((values[brain] < -0.7 * bright).mean())  # as signed integers do
     clipped_bottom = step = 0.0
     if len(levels) > 64:  # with fewer, a single count is a step
         level = float(np.median(np.diff(levels))) / bright if len(levels) <= 256 else 0
         clipped_bottom, step = _floor(crop(frame, knots[brain], 30), values, bright, level)
-    clipped_top = max(_saturated(values[brain], amyloid), overflowed)
-    return Export(clipped_top, clipped_bottom, step, missing)
+    clipped_top = max(_saturated(values[brain], family), overflowed)
+    return FrameMetrics(clipped_top, clipped_bottom, step, missing)
 
 
 def _floor(head: Scan, values: np.ndarray, bright: float, level: float) -> tuple[float, float]:
@@ -76,11 +77,11 @@ def _floor(head: Scan, values: np.ndarray, bright: float, level: float) -> tuple
     return (inside if is_thresholded else 0), 0
 
 
-def _saturated(values: np.ndarray, amyloid: bool) -> float:
+def _saturated(values: np.ndarray, family: Family) -> float:
     """The share of the brain's values that lie on a plateau at the top."""
     # Resampling leaves ripples on a plateau, which take a wider band.
     piled = _piled_at_top(values, 0.02)
-    if not amyloid:
+    if family.brightest_tissue == "grey":
         return max(piled, _piled_at_top(values, 0.06))
     # Without noise, deep white matter is a plateau too: a small one, with no ripples.
     may_be_white_matter = piled <= 0.12 and _piled_at_top(values, 0.005) > 0.01

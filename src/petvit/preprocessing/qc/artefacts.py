@@ -6,12 +6,13 @@ import numpy as np
 
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.tissues import brain_mask
-from petvit.preprocessing.faults.export import Export, inspect_frame
-from petvit.preprocessing.faults.lesions import Comparison, Damage, Lesion
 from petvit.preprocessing.motion import Realigned
+from petvit.preprocessing.qc.clipping import FrameMetrics, inspect_frame
+from petvit.preprocessing.qc.lesions import Comparison, Damage, Lesion
 from petvit.preprocessing.reference import Reference
 from petvit.preprocessing.registration.warp import Warp
 from petvit.scans.scan import Scan
+from petvit.tracers import Tracer
 
 _MOST_CLIPPED = 0.03
 _MOST_LOSS = 0.03
@@ -20,15 +21,15 @@ _LEAVE_OUT = "look at the scan, and leave it out"
 
 
 @dataclass(frozen=True)
-class Findings:
+class Artefacts:
     """`docs/preprocessing.md` explains the figures and their limits."""
 
-    frames: list[Export]
+    frames: list[FrameMetrics]
     shading: float
     cold: Lesion
     hot: Lesion
     references: dict[str, Damage]  # by the region's name
-    amyloid: bool
+    tracer: Tracer
 
     @classmethod
     def of(
@@ -39,37 +40,37 @@ class Findings:
         warp: Warp,
         reference: Reference,
         *,
-        amyloid: bool,
+        tracer: Tracer,
         shading: float,
-    ) -> "Findings":
+    ) -> "Artefacts":
         """Examine a scan's frames, their mean, and that on the MNI grid; NaN where unmeasured."""
-        comparison, cerebellum = Comparison.of(warped, amyloid), centiloid_voi("WhlCbl")
+        comparison, cerebellum = Comparison.of(warped, tracer.family), centiloid_voi("WhlCbl")
         regions = {}
         if reference.mask.sum() < 0.5 * brain_mask().sum():  # in a larger one, disease is expected
             regions[reference.name] = reference.mask
-        if amyloid:  # Centiloids are relative to it, whatever the reference
+        if tracer.centiloid:  # Centiloids are relative to it, whatever the reference
             regions["whole cerebellum"] = cerebellum
         damages = {name: comparison.damage(mask) for name, mask in regions.items()}
         if cerebellar := [name for name, mask in regions.items() if cerebellum[mask].mean() > 0.9]:
             # A warp takes an infarct at the surface for the outline, so look without one too.
             # Only a one-sided loss counts then, since the size of the cerebellum varies.
             linear = warp.linear(brain_mask() & ~cerebellum)
-            unwarped = Comparison.of(linear.resample(mean), amyloid)
+            unwarped = Comparison.of(linear.resample(mean), tracer.family)
             for name in cerebellar:
                 damage = unwarped.damage(regions[name])
-                is_one_sided = damage.asymmetry > 0.6 * _most_asymmetry(amyloid)
+                is_one_sided = damage.asymmetry > 0.6 * tracer.family.qc.max_asymmetry
                 if is_one_sided and damage.loss > _MOST_LOSS >= damages[name].loss:
                     damages[name] = damage
         return cls(
             frames=[
-                inspect_frame(frame, warp.then(matrix), amyloid)
+                inspect_frame(frame, warp.then(matrix), tracer.family)
                 for frame, matrix in zip(frames.frames.scans, frames.matrices, strict=True)
             ],
             shading=shading,
             cold=comparison.cold(),
             hot=comparison.hot(),
             references=damages,
-            amyloid=amyloid,
+            tracer=tracer,
         )
 
     @property
@@ -81,10 +82,10 @@ class Findings:
         """A warp pushes dead tissue out of the brain, so a lesion may be larger than it seems."""
         return self.cold.ml > 3
 
-    def figures(self) -> dict[str, float | None]:
+    def qc_metrics(self) -> dict[str, float | None]:
         """For `scans.tsv`: the worst of the frames, and of the reference regions."""
         damages = self.references.values()
-        return {name: max(vars(f)[name] for f in self.frames) for name in vars(Export())} | {
+        return {name: max(vars(f)[name] for f in self.frames) for name in vars(FrameMetrics())} | {
             "attenuation": self.shading,
             "cold_lesion_ml": self.cold.ml,
             "hot_lesion_ml": self.hot.ml,
@@ -92,7 +93,7 @@ class Findings:
             "reference_asymmetry": max((damage.asymmetry for damage in damages), default=None),
         }
 
-    def export_fault(self) -> str | None:
+    def export_failure(self) -> str | None:
         """Why the file's own values cannot be used. It holds even if the fit is rough."""
         for number, frame in enumerate(self.frames, start=1):
             image = "the image"
@@ -117,7 +118,7 @@ class Findings:
                 )
         return None
 
-    def lesion_fault(self) -> str | None:
+    def lesion_failure(self) -> str | None:
         """A tumour or a stroke, which is plain enough to show under a linear fit."""
         if self.hot.ml > 2:
             return (
@@ -133,30 +134,24 @@ class Findings:
             )
         return None
 
-    def attenuation_fault(self) -> str | None:
-        # Disease and the cortex's thickness shade FDG more than they do amyloid PET.
-        if self.shading > (0.35 if self.amyloid else 0.47):
+    def attenuation_failure(self) -> str | None:
+        if self.shading > self.tracer.family.qc.max_shading:
             return (
                 "the image is not corrected for attenuation: its uptake falls with depth in the "
                 "head; use the corrected reconstruction, whose series is often named AC or CTAC"
             )
         return None
 
-    def reference_fault(self) -> str | None:
+    def reference_failure(self) -> str | None:
         for name, damage in self.references.items():
             if damage.loss > _MOST_LOSS and damage.lost_ml > 1.2:
                 found = f"a dark part takes {damage.loss:.0%} of its uptake"
-            elif damage.asymmetry > _most_asymmetry(self.amyloid):
+            elif damage.asymmetry > self.tracer.family.qc.max_asymmetry:
                 found = f"that side is {damage.asymmetry:.0%} lower than the other"
             else:
                 continue
             way_out = "choose another preprocess.reference, or leave the scan out"
-            if self.amyloid and name == "whole cerebellum":
+            if self.tracer.centiloid and name == "whole cerebellum":
                 way_out = f"Centiloids need that region, so {_LEAVE_OUT}"
             return f"the reference region is damaged {damage.place} ({name}): {found}; {way_out}"
         return None
-
-
-def _most_asymmetry(amyloid: bool) -> float:
-    """FDG is allowed more, since disease of one hemisphere dims the opposite cerebellum."""
-    return 0.12 if amyloid else 0.2

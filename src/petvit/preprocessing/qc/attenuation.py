@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from petvit.brain.atlas import aal2
 from petvit.brain.tissues import surroundings, tissues
-from petvit.preprocessing.faults.expectation import (
+from petvit.preprocessing.qc.tissue_model import (
     coarse,
     observed,
     outside_mm,
@@ -21,6 +21,7 @@ from petvit.preprocessing.faults.expectation import (
 )
 from petvit.preprocessing.registration.template import lobe_shares
 from petvit.preprocessing.registration.warp import KNOTS, Warp
+from petvit.tracers import Family
 
 _WATER = 0.0096  # attenuation per millimetre at 511 keV
 _STEP = 3  # gives the grid of `KNOTS`
@@ -36,9 +37,9 @@ _LIMBIC = (
 )
 
 
-def shading(warped: np.ndarray, warp: Warp, amyloid: bool) -> float:
+def shading(warped: np.ndarray, warp: Warp, family: Family) -> float:
     """The power of the expected attenuation that the scan shows: 0 if corrected, near 1 if not."""
-    used, maps = _tissue_maps(amyloid)
+    used, maps = _tissue_maps(family.brightest_tissue)
     values = observed(warped, 12, _STEP)[used]
     seen = np.isfinite(values)
     if seen.sum() < 300 or values[seen].mean() <= 0:
@@ -87,7 +88,7 @@ def _depth_mm() -> np.ndarray:
 
 
 @cache
-def _tissue_maps(amyloid: bool) -> tuple[np.ndarray, np.ndarray]:
+def _tissue_maps(brightest_tissue: str) -> tuple[np.ndarray, np.ndarray]:
     """The knots that are used, and the tissue maps (N, K) there.
 
     Left out are the parts that are both deep and dim in corrected scans too: the limbic cortex
@@ -102,7 +103,7 @@ def _tissue_maps(amyloid: bool) -> tuple[np.ndarray, np.ndarray]:
     base = ((y > -42) & (z < -8) & (abs(x) < 45)) | ((y > -10) & (z < -15))
     from_ventricles = ndimage.distance_transform_edt(t.ventricles < 0.5, 2)[::3, ::3, ::3]
     used = ~base & (blurred(aal2().mask(*_LIMBIC)) < 0.3) & (from_ventricles > 9)
-    if amyloid:
+    if brightest_tissue == "white":
         used &= outside_mm(_STEP) < -9
         grey = [t.cortex + t.deep_grey]
     else:

@@ -8,13 +8,14 @@ from scipy import ndimage
 
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
-from petvit.preprocessing.faults.expectation import (
+from petvit.preprocessing.qc.tissue_model import (
     coarse,
     observed,
     outside_mm,
     trust,
     weighted_mix,
 )
+from petvit.tracers import Family
 
 _STEP = 2
 _GRID = MNI.every(_STEP)
@@ -46,7 +47,7 @@ class Comparison:
     expected: np.ndarray
 
     @classmethod
-    def of(cls, warped: np.ndarray, amyloid: bool) -> "Comparison":
+    def of(cls, warped: np.ndarray, family: Family) -> "Comparison":
         uptake, maps = observed(warped, 8, _STEP), _tissue_maps()
         used = np.isfinite(uptake) & (outside_mm(_STEP) < 0)
         if used.sum() < 1000 or (level := uptake[used].mean()) <= 0:
@@ -58,7 +59,8 @@ class Comparison:
             weights = trust(values - design @ mix)
         # Without a least value, a cerebellum that is dead throughout would explain itself.
         grey, white, cerebellar_grey = mix[:3]
-        mix[2] = max(cerebellar_grey, 0.3 * white if amyloid else 0.5 * grey)
+        brightest = white if family.brightest_tissue == "white" else grey
+        mix[2] = max(cerebellar_grey, family.qc.min_cerebellar_grey * brightest)
         return cls(uptake, (maps @ mix).clip(0.05))
 
     def cold(self) -> Lesion:

@@ -19,7 +19,7 @@ _PATIENCE = timedelta(days=14)  # the rest wait while the first preprocesses
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -47,27 +47,27 @@ class Team:
         return box[0]
 
 
-def join(device: str, work: Callable[[Any, Team], object]) -> Team:
+def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object]) -> ProcessGroup:
     """Under torchrun, every process but the first does the `work` announced, and then exits."""
     size = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
     chosen = choose_device(device)
     if size == 1:
-        return Team(chosen)
+        return ProcessGroup(chosen)
     if chosen.type == "cuda":
         chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(chosen)
-    team = Team(chosen, int(os.environ["RANK"]), size)
+    process_group = ProcessGroup(chosen, int(os.environ["RANK"]), size)
     if not distributed.is_initialized():
         backend = "nccl" if chosen.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=1))
         _control()
-        atexit.register(_dismiss, team)
-    if team.rank:
+        atexit.register(_dismiss, process_group)
+    if process_group.rank:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no handler could run while it waits
-        while (job := team.announce(None)) is not None:
-            work(job, team)
+        while (job := process_group.announce(None)) is not None:
+            work(job, process_group)
         raise SystemExit(0)
-    return team
+    return process_group
 
 
 @cache
@@ -75,9 +75,9 @@ def _control() -> Any:
     return distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
 
-def _dismiss(team: Team) -> None:
-    if team.rank == 0:
-        team.announce(None)
+def _dismiss(process_group: ProcessGroup) -> None:
+    if process_group.rank == 0:
+        process_group.announce(None)
     distributed.destroy_process_group()
 
 

@@ -13,10 +13,10 @@ from scipy import ndimage
 from petvit.brain.atlas import centiloid_voi
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues
-from petvit.preprocessing.faults.findings import Findings
+from petvit.preprocessing.qc.artefacts import Artefacts
 from petvit.preprocessing.registration.template import best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
-from petvit.scans.tracers import is_amyloid
+from petvit.tracers import TRACERS, families
 
 LEAST_MARGIN = 0.2
 
@@ -37,9 +37,8 @@ class Quality:
     sharpness: float
 
     def has_contrast_of(self, tracer: str) -> bool:
-        if is_amyloid(tracer):
-            return self.cerebellum_to_white <= 0.85
-        return self.cerebellum_to_white >= 1.15
+        low, high = TRACERS[tracer].family.qc.cerebellum_to_white
+        return low <= self.cerebellum_to_white <= high
 
     @property
     def is_like_brain(self) -> bool:
@@ -89,30 +88,30 @@ def measure(
     )
 
 
-def cause(quality: Quality, findings: Findings) -> str | None:
+def cause(quality: Quality, artefacts: Artefacts) -> str | None:
     """A fault that the voxels show. It comes first, since it would make other checks fail too."""
     q = quality
     if not q.is_like_brain:
         return None
-    if q.is_like_t1 and not findings.is_saturated:  # saturation sharpens edges, and evens contrast
+    if q.is_like_t1 and not artefacts.is_saturated:  # saturation sharpens edges, and evens contrast
         return None
-    if found := findings.export_fault():
+    if found := artefacts.export_failure():
         return found
     if not (q.is_placed and q.has_a_brains_size):
         return None
     # The fainter a fault, the more of the brain it takes to tell it from a cut field of view.
-    if q.brain_coverage >= 0.6 and (found := findings.lesion_fault()):
+    if q.brain_coverage >= 0.6 and (found := artefacts.lesion_failure()):
         return found
     least = min(q.brain_coverage, q.cerebellum_coverage, q.reference_coverage)
-    if least >= 0.8 and (found := findings.attenuation_fault()):
+    if least >= 0.8 and (found := artefacts.attenuation_failure()):
         return found
-    return findings.reference_fault() if least >= 0.9 else None
+    return artefacts.reference_failure() if least >= 0.9 else None
 
 
-def fault(quality: Quality, findings: Findings, tracer: str) -> str | None:
+def qc_failure(quality: Quality, artefacts: Artefacts, tracer: str) -> str | None:
     """Why the scan cannot be used, or None."""
     q = quality
-    if found := cause(quality, findings):
+    if found := cause(quality, artefacts):
         return found
     if not q.is_like_brain:
         return f"the image does not look like a brain: tissue maps explain only {q.fit:.0%} of it"
@@ -142,10 +141,23 @@ def fault(quality: Quality, findings: Findings, tracer: str) -> str | None:
     if not q.has_contrast_of(tracer):
         return (
             f"the contrast is not that of {tracer}: the cerebellum has {q.cerebellum_to_white:.2f} "
-            "times the uptake of white matter, where FDG has over 1.15 and late amyloid PET under "
-            "0.85; check the tracer"
+            f"times the uptake of white matter, where {_usual_contrasts()}; check the tracer"
         )
     return None
+
+
+def _usual_contrasts() -> str:
+    """The range of `cerebellum_to_white` that each family of tracers has, in words."""
+    phrases = []
+    for family in families():
+        low, high = family.qc.cerebellum_to_white
+        if high == np.inf:
+            phrases.append(f"{family.name} has over {low:g}")
+        elif low == -np.inf:
+            phrases.append(f"{family.name} has under {high:g}")
+        else:
+            phrases.append(f"{family.name} has {low:g} to {high:g}")
+    return " and ".join(phrases)
 
 
 def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import torch
 from petvit.features.devices import to_device
 
 
-class Bank:
+class SliceDataset:
     """Some scans' slices, from a `.npy` file of what `Slicer.stored` gives for each.
 
     They are held on a GPU that has room for them, and otherwise streamed from the file.

@@ -18,7 +18,7 @@ from petvit.storage.files import stamp, write_text
 _DRAFT, _LEDGER = ".petvit.draft", ".petvit.json"
 
 
-class Draft:
+class StagingFolder:
     """`draft / name` is where to write what will be `folder / name`.
 
     Only such files and retired ones are touched, so what a user has put beside them stays.
