@@ -12,6 +12,7 @@ import petvit
 from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.errors import PetvitError
 from petvit.startup import importing, quiet_libraries
+from petvit.tracers import TRACERS
 
 app = typer.Typer(
     help="From raw brain PET to a cross-validated Alzheimer's classifier. For research only.",
@@ -30,7 +31,7 @@ Scans = Annotated[
 Cohort = Annotated[Path, Argument(metavar="COHORT", help="A table: subject, pet, tracer, label.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model folder of a run.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
-Tracer = Annotated[str | None, Option(help="fdg, fbb, fbp, flutemetamol or pib.")]
+Tracer = Annotated[str | None, Option(help=f"One of {', '.join(TRACERS)}.")]
 T1 = Annotated[list[Path] | None, Option("--t1", metavar="SCAN", help="A T1 MRI; one per scan.")]
 CT = Annotated[list[Path] | None, Option("--ct", metavar="SCAN", help="A head CT; one per scan.")]
 Orientation = Annotated[

@@ -22,7 +22,7 @@ class ScanError(PetvitError):
 
 @contextmanager
 def blaming(image: str) -> Iterator[None]:
-    """Say which of a scan's images, such as its T1, a failure is about."""
+    """Put the name of an `image`, such as T1, before the message of any `ScanError` inside."""
     try:
         yield
     except ScanError as error:
@@ -38,7 +38,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def listing(heading: str, problems: Sequence[str], most: int = 20) -> str:
-    """Put several problems in one message, so that users can mend them all at once."""
+    """One message with a `heading` and the first `most` problems, so users can mend all at once."""
     lines = [f"  - {problem}" for problem in problems[:most]]
     if len(problems) > most:
         lines.append(f"  - and {len(problems) - most} more")

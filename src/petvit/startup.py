@@ -10,9 +10,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing(freeze: bool = True) -> Iterator[None]:
-    """Importing torch leaves no garbage, but looking for it takes a second then, and one at exit.
+    """Pause garbage collection, which would cost a second while torch is imported.
 
-    `freeze` saves the later one, and is only for a process that is petvit's own.
+    `freeze` also spares the imported objects from collection at exit, which saves another second.
+    It is only for a process that petvit owns.
     """
     # In a notebook, a library that petvit imports would warn of a progress bar that is not used.
     warnings.filterwarnings("ignore", "IProgress not found")

@@ -259,8 +259,13 @@ def tracers_in(text: str) -> set[str]:
 
 def words_of(text: str) -> list[str]:
     """The runs of letters and digits, in lower case and without accents."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return re.findall(r"[a-z0-9]+", plain.casefold())
+    return re.findall(r"[a-z0-9]+", fold_text(text))
+
+
+def fold_text(text: str) -> str:
+    """The text in lower case and without accents."""
+    parts = unicodedata.normalize("NFKD", text)
+    return "".join(part for part in parts if not unicodedata.combining(part)).casefold()
 
 
 def _all_spellings() -> dict[str, str]:

@@ -20,7 +20,7 @@ REFERENCE_VOIS: dict[str, Voi] = {
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    """`labels` holds 0 outside every region and `i + 1` inside `names[i]`."""
+    """A label image on the MNI grid: `labels` is `i + 1` in the region `names[i]`, and else 0."""
 
     labels: np.ndarray
     names: tuple[str, ...]

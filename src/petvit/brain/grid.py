@@ -51,7 +51,10 @@ class Grid:
         return Grid(tuple(n + 2 * voxels for n in self.shape), self.affine @ shift)
 
     def resample(self, voxels: np.ndarray, affine: np.ndarray, order: int) -> np.ndarray:
-        """Carry an image in the same world space onto this grid; zero where it has no data."""
+        """Interpolate an image of the same world space onto this grid; zero where it has no data.
+
+        `affine` is that of the `voxels`, and `order` is 0 for nearest neighbour or 1 for trilinear.
+        """
         mapping = np.linalg.inv(affine) @ self.affine
         return ndimage.affine_transform(voxels, mapping, output_shape=self.shape, order=order)
 

@@ -24,10 +24,10 @@ class Entry:
     simulated: bool = False
     t1: Source | None = None
     ct: Source | None = None
-    orientation: str = ""  # for those of its files that do not record it
+    orientation: str = ""  # axis letters, such as LAS, for files that record none
     excluded: str = ""  # why the user left it out
     columns: Mapping[str, str] = field(default_factory=dict)  # its row, as text
-    tracer_assumed: bool = False  # nothing stated it, so it is the model's
+    tracer_assumed: bool = False  # nothing stated the tracer, so the model's was taken
     same_as: str = ""  # another subject name, under which the same brain was found
 
     @property
@@ -48,4 +48,5 @@ Cohort = Sequence[Entry]
 
 
 def included(cohort: Cohort) -> Cohort:
+    """The scans that the `exclude` column does not leave out."""
     return [entry for entry in cohort if not entry.excluded]

@@ -36,9 +36,10 @@ _AS_TYPED = str.maketrans(",−", ".-")  # a decimal comma, and a typographic mi
 
 
 def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
-    """A row per scan: floats, or text for a column of few values. Unusable columns are left out.
+    """The cohort's extra columns, a row per scan, as floats or as categories of few values.
 
-    So are those that could identify someone, unless they are `named`.
+    Columns of many different texts, and those that could identify someone, are left out unless they
+    are `named`.
     """
     columns, named = {}, [header_key(name) for name in named]
     people = pd.Series([entry.person for entry in cohort])
@@ -50,17 +51,17 @@ def covariates(cohort: Cohort, named: Sequence[str] = ()) -> pd.DataFrame:
             continue
         numbers = pd.to_numeric(given.str.translate(_AS_TYPED), errors="coerce").astype(float)
         numbers = numbers.where(numbers.abs() < float("inf"))
+        levels = given.map(label_key).nunique()
+        has_few_levels = levels <= min(_MOST_LEVELS, len(given) / 2)
         if numbers.notna().mean() > 0.8 and numbers.nunique() > 3:
             columns[name] = numbers
-        elif 0 < (levels := given.map(label_key).nunique()) <= min(
-            _MOST_LEVELS, len(given) / 2
-        ) or (name in named and levels):
+        elif levels and (has_few_levels or name in named):
             columns[name] = respelt(given)
     return pd.DataFrame(columns, index=range(len(cohort)))
 
 
 def clinical(table: pd.DataFrame, named: Sequence[str]) -> pd.DataFrame:
-    """The columns that are `named`, or else those known to be measured by the time of the scan."""
+    """The `named` covariates of a table or, if none is named, the usual baseline measures."""
     check_covariates(named)
     if keys := [header_key(name) for name in named]:
         return table[[name for name in table if name in keys]]
@@ -77,10 +78,10 @@ def check_covariates(named: Sequence[str]) -> None:
 
 
 def sites(cohort: Cohort) -> pd.Series:
-    """Empty where the cohort does not say."""
+    """Each scan's site, in one spelling per site; empty where the cohort does not say."""
     return respelt(pd.Series([entry.columns.get("site", "") for entry in cohort]))
 
 
 def respelt(cells: pd.Series) -> pd.Series:
-    """One spelling for values that differ only in case or spacing."""
+    """Give values that differ only in case or spacing their commonest spelling."""
     return cells.map(label_key).map(commonest_spellings(cells)).astype(object)

@@ -16,10 +16,12 @@ from petvit.scans.reading import Source
 from petvit.scans.sides import orientation_named
 from petvit.tracers import tracer_named
 
+SPACES = r"native|mni|mni152\w*"  # what the `space` column may hold, in lower case
+
 
 @dataclass(frozen=True)
-class Given:
-    """What the command says of every row."""
+class RowDefaults:
+    """The command's options that apply to every row."""
 
     tracer: str
     fallback_tracer: str  # for a scan whose tracer nothing states
@@ -27,7 +29,8 @@ class Given:
     labelled: bool
 
 
-def entry_of(row: Row, given: Given) -> Entry:
+def entry_of(row: Row, given: RowDefaults) -> Entry:
+    """Check one row and make its entry. An excluded row needs nothing but a subject."""
     subject, session, mark = row.cells["subject"], row.cell("session"), row.cell("exclude")
     label = "-" if row.cells.get("label") == "-" else row.cell("label")
     images = {name: i.absolute() if isinstance(i, Path) else i for name, i in row.images.items()}
@@ -43,7 +46,7 @@ def entry_of(row: Row, given: Given) -> Entry:
     if not 0 <= smoothed <= 30:
         raise PetvitError(f"smoothed_mm is {row.cell('smoothed_mm')!r}; give 0 to 30 millimetres")
     space = row.cell("space").casefold() or "native"
-    if not re.fullmatch(r"native|mni|mni152\w*", space):
+    if not re.fullmatch(SPACES, space):
         raise PetvitError(f"space is {row.cell('space')!r}; give native or MNI")
     tracer = _stated_tracer(row, images["pet"], given)
     if not tracer and not given.fallback_tracer:
@@ -70,8 +73,8 @@ def require_file(image: Source) -> None:
         raise PetvitError(f"{image} does not exist or cannot be read")
 
 
-def _stated_tracer(row: Row, pet: Source, given: Given) -> str:
-    """The tracer by the table, the command or the scan's files; empty if none states it."""
+def _stated_tracer(row: Row, pet: Source, given: RowDefaults) -> str:
+    """The tracer that the table, the command or the scan's files state; empty if none does."""
     claims = {
         "the table": row.cell("tracer"),
         "--tracer": given.tracer,
@@ -79,8 +82,7 @@ def _stated_tracer(row: Row, pet: Source, given: Given) -> str:
     }
     tracers = {source: tracer_named(text) for source, text in claims.items() if text}
     if len(set(tracers.values())) > 1:
-        raise PetvitError(
-            "the tracer is " + " but ".join(f"{t} by {s}" for s, t in tracers.items())
-        )
+        versions = " but ".join(f"{name} by {source}" for source, name in tracers.items())
+        raise PetvitError(f"the tracer is {versions}")
     tracer = next(iter(tracers.values()), "") or dicom_tracer(pet)
     return tracer_named(tracer) if tracer else ""

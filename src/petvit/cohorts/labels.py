@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from petvit.errors import PetvitError
 
-# From healthy to ill.
+# The class names of each stage of disease, from healthy to ill.
 _STAGES = [
     "cn hc nc nl cu ctl ctrl control controls normal healthy healthycontrol normalcontrol "
     "cognitivelynormal negative neg amyloidnegative",
@@ -33,14 +33,14 @@ def label_key(label: str) -> str:
 
 
 def commonest_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """For each key, its most used spelling."""
+    """The most used spelling of each label, by its `label_key`."""
     counts = Counter(labels)
     rarest_first = sorted(sorted(counts, reverse=True), key=counts.__getitem__)
     return {label_key(label): label for label in rarest_first}
 
 
 def stage_of(label: str) -> int | None:
-    """From 0 for healthy to 7 for ill; None for a name that is not known."""
+    """The stage of disease that a label names, from 0 (healthy) to 7 (AD); None if unknown."""
     key = label_key(label)
     letters = re.sub(r"[\W_]", "", key)
     if key[-1:] in _SIGNS:
@@ -81,9 +81,10 @@ def order_classes(
 
 
 def severity_order(classes: Sequence[str], control: str) -> tuple[int, ...]:
-    """Class numbers from the control to the most affected class.
+    """The indices of the `classes`, from the `control` to the most affected.
 
-    That is the positive class, unless the names show another or it is the control itself.
+    The positive class, which is the last of the classes, counts as the most affected unless it is
+    the control or the names show another order.
     """
     stages = [stage_of(name) for name in classes]
     by_name = None not in stages or classes[-1] == control

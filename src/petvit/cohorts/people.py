@@ -19,5 +19,23 @@ def person_of(subject: str) -> str:
 
 
 def is_global(person: str) -> bool:
-    """Whether this key means the same person in every study, which `sub-001` does not."""
+    """Whether a key from `person_of` is unique across studies, as only ADNI's are."""
     return person.startswith(_ADNI_PREFIX)
+
+
+def adni_site(subject: str) -> str:
+    """The three-digit site of a subject with an ADNI identifier; empty for any other subject."""
+    person = person_of(subject)
+    return person.split()[-2] if is_global(person) else ""
+
+
+def table_key(subject: str, is_rid: bool = False) -> str:
+    """The key by which a subject is looked up in clinical tables.
+
+    It is `person_of`, but an ADNI identifier loses its site, since some ADNI tables hold only the
+    roster number (RID). `is_rid` says that a bare number is such a roster number.
+    """
+    person = person_of(subject)
+    if is_global(person) or (is_rid and person.isdecimal()):
+        return f"rid\n{int(person.split()[-1])}"
+    return person

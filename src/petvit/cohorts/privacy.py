@@ -1,17 +1,17 @@
 """Whether a column could identify a person, judged by its header's words and by its values.
 
-No list holds every language's headers, so the values have the last word: text passes only as a
-category that is no proper noun, or under a clinical header, and long whole numbers only under a
-measurement's header.
+No list holds every language's headers, so the values are judged too. Text passes only as a category
+that is no proper noun, or under a clinical header. Long whole numbers pass only under the header of
+a measurement.
 """
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from statistics import median
 
 from petvit.cohorts.people import person_of
+from petvit.tracers import fold_text
 
 
 def _any_of(words: str, before: str = "") -> re.Pattern[str]:
@@ -109,7 +109,10 @@ _MOST_CATEGORIES = 20
 
 
 def why_private(header: str, people: Sequence[str], cells: Sequence[str]) -> str:
-    """Why a column may identify people, from its filled cells and whose each is; or nothing."""
+    """Why a column may identify people; empty if it does not.
+
+    `cells` are its filled cells, and `people` names the person of each.
+    """
     words = header_words(header)
     about = [word for word in words if word != "name" and not _NUMBERING.fullmatch(word)]
     if about and all(map(_SHARED_THING.fullmatch, about)):  # as in `site_name` or `apoe_code`
@@ -146,10 +149,7 @@ def why_private(header: str, people: Sequence[str], cells: Sequence[str]) -> str
 
 def header_words(header: str) -> list[str]:
     """The words of a header, in lower case and without accents."""
-    plain = "".join(
-        c for c in unicodedata.normalize("NFKD", header) if not unicodedata.combining(c)
-    )
-    return re.findall(r"[^\W_]+", plain.casefold())
+    return re.findall(r"[^\W_]+", fold_text(header))
 
 
 def are_names(header: str, texts: Collection[str]) -> bool:
@@ -185,7 +185,7 @@ def _are_answers(texts: Collection[str], words: list[str]) -> bool:
 
 
 def _tells_people_apart(words: list[str], holders: dict[str, set[str]]) -> bool:
-    """Whether nearly every number or code is one person's alone, and is no count of something."""
+    """Whether a column is an identifier: nearly every value is one person's, and it is no count."""
     counts_something = words[1:2] == ["of"] or (len(words) > 1 and words[0] in ("num", "number"))
     if counts_something or "0" in holders:
         return False
@@ -195,7 +195,10 @@ def _tells_people_apart(words: list[str], holders: dict[str, set[str]]) -> bool:
 
 
 def _are_codes(wholes: list[str]) -> bool:
-    """Whether numbers look like postcodes, years or record numbers. A decimal is given as empty."""
+    """Whether numbers look like postcodes, years or record numbers.
+
+    `wholes` holds the digits of each whole number, and an empty string for each fraction.
+    """
     widths = [len(digits) for digits in wholes]
     if not widths or widths.count(0) > len(widths) / 10:
         return False
@@ -206,7 +209,7 @@ def _are_codes(wholes: list[str]) -> bool:
 def _are_categories(
     texts: list[str], holders: dict[str, set[str]], words: list[str], among_numbers: bool
 ) -> bool:
-    """Whether the `texts`, which are neither numbers nor plain answers, name kinds of people."""
+    """Whether `texts` look like categories, given who has each and the header's `words`."""
     if any(len(text.split()) > _MOST_WORDS for text in texts):
         return False
     kinds = (_CLINICAL, _SHARED_THING, _MEASUREMENT)

@@ -4,13 +4,17 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from petvit.cohorts.cohort import MAX_SCANS, Cohort, Entry, included
-from petvit.cohorts.entries import Given, entry_of
+from petvit.cohorts.entries import RowDefaults, entry_of
 from petvit.cohorts.labels import commonest_spellings, label_key
 from petvit.cohorts.people import person_of
 from petvit.cohorts.rows import Images, Row, Scans, read_rows
 from petvit.errors import PetvitError, listing
 from petvit.scans.sides import orientation_named
 from petvit.tracers import tracer_named
+
+# The fields on which two rows for one scan must agree, each with its column's name.
+_MUST_AGREE = {name: name for name in ("pet", "t1", "ct", "tracer", "label", "smoothed_mm")}
+_MUST_AGREE |= {"in_mni": "space", "orientation": "orientation", "excluded": "exclude"}
 
 
 def read_cohort(
@@ -24,11 +28,14 @@ def read_cohort(
     orientation: str | None = None,
     folds: int = 0,
 ) -> Cohort:
-    """Check every row. `fallback_tracer` serves scans whose tracer nothing states.
+    """Read and check a cohort table, or bare scans with their `t1` and `ct` images.
 
-    If anything is wrong, a class that is too small for the `folds` is reported with it.
+    `tracer` must agree with any that a row states, and `fallback_tracer` serves scans for which
+    nothing does. With `labelled`, every scan needs a label. `orientation` serves files that record
+    none. If any row is wrong, classes with fewer people than `folds` are reported in the same
+    error.
     """
-    given = Given(
+    given = RowDefaults(
         tracer_named(tracer) if tracer else "",
         fallback_tracer,
         orientation_named(orientation or ""),
@@ -48,16 +55,17 @@ def read_cohort(
     entries = {at: replace(e, label=spellings[label_key(e.label)]) for at, e in entries.items()}
     cohort, conflicts = _without_repeats(entries)
     if problems or conflicts:
-        raise PetvitError(listing(f"cannot use {name}", problems + conflicts + _small(rows, folds)))
-    if not included(cohort):
         raise PetvitError(
-            f"{'all scans are excluded' if cohort else 'no scans are listed'} in {name}"
+            listing(f"cannot use {name}", problems + conflicts + _small_classes(rows, folds))
         )
+    if not included(cohort):
+        problem = "all scans are excluded" if cohort else "no scans are listed"
+        raise PetvitError(f"{problem} in {name}")
     return _with_sessions(cohort)
 
 
 def single_tracer(cohort: Cohort) -> str:
-    """The tracer of a study."""
+    """The tracer that all included scans share. A mix is an error."""
     cohort = included(cohort)
     counts = Counter(entry.tracer for entry in cohort)
     if len(counts) > 1:
@@ -69,7 +77,8 @@ def single_tracer(cohort: Cohort) -> str:
     return cohort[0].tracer
 
 
-def _small(rows: list[Row], folds: int) -> list[str]:
+def _small_classes(rows: list[Row], folds: int) -> list[str]:
+    """A message for each class that has fewer people than there are folds."""
     classes = defaultdict(list)
     for row in rows:
         classes[label_key(row.cell("label"))].append(row)
@@ -91,24 +100,12 @@ def _without_repeats(entries: dict[str, Entry]) -> tuple[list[Entry], list[str]]
     for where, entry in entries.items():
         key = entry.person, entry.session or entry.pet
         there, other = first.setdefault(key, (where, entry))
-        if differing := [
+        columns = " and ".join(
             column
-            for column in (
-                "pet",
-                "t1",
-                "ct",
-                "tracer",
-                "label",
-                "smoothed_mm",
-                "in_mni",
-                "orientation",
-                "excluded",
-            )
-            if getattr(entry, column) != getattr(other, column)
-        ]:
-            columns = (
-                " and ".join(differing).replace("in_mni", "space").replace("excluded", "exclude")
-            )
+            for field, column in _MUST_AGREE.items()
+            if getattr(entry, field) != getattr(other, field)
+        )
+        if columns:
             conflicts.append(f"{where}: {entry.name} is also in {there}, with another {columns}")
     return [entry for _, entry in first.values()], conflicts
 
@@ -121,9 +118,8 @@ def _with_sessions(cohort: list[Entry]) -> list[Entry]:
     for entry in cohort:
         if not entry.session and scans[entry.person] > 1:
             numbers = map(str, range(1, scans[entry.person] + 1))
-            entry = replace(
-                entry, session=next(n for n in numbers if (entry.person, n) not in taken)
-            )
+            free = next(number for number in numbers if (entry.person, number) not in taken)
+            entry = replace(entry, session=free)
             taken.add((entry.person, entry.session))
         numbered.append(entry)
     return numbered

@@ -13,9 +13,10 @@ from petvit.scans.identity import is_dicom
 
 
 def with_images(cohort: Cohort, settings: Preprocess, fixed: bool = False) -> Cohort:
-    """Each scan with the T1 or CT that the settings need, and no other.
+    """The cohort, each scan keeping only the T1 or CT that the settings need.
 
-    A PET's DICOM folder is searched for its CT. With `fixed`, the settings are a model's.
+    A missing one is an error, but a PET's DICOM folder may hold its CT. `fixed` says that the
+    settings are a model's, so that the error does not suggest changing them.
     """
     entries, problems, ways = [], [], dict[str, None]()
     for entry in cohort:
@@ -40,7 +41,7 @@ def with_images(cohort: Cohort, settings: Preprocess, fixed: bool = False) -> Co
 
 
 def unused_images(cohort: Cohort, settings: Preprocess) -> list[str]:
-    """Notes on T1s and CTs that were given in vain."""
+    """Notes for the user on T1s and CTs that were given, but that the settings do not use."""
     ways = {"t1": "route=t1, pvc=true or segment=true", "ct": "route=ct"}
     return [
         f"The {name.upper()} images were not used; that takes preprocess.{way}."
@@ -50,7 +51,7 @@ def unused_images(cohort: Cohort, settings: Preprocess) -> list[str]:
 
 
 def check_processing_confounds(cohort: Cohort, settings: Preprocess) -> None:
-    """Raise if earlier processing that petvit cannot undo goes with the class."""
+    """Raise if the classes differ in earlier smoothing or registration, which could be learnt."""
 
     def excess_mm(entry: Entry) -> float:
         return max(entry.smoothed_mm, settings.smoothing_mm)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
-from petvit.cohorts.people import is_global, person_of
+from petvit.cohorts.people import adni_site, person_of
 from petvit.errors import PetvitError
 from petvit.scans.formats import may_name_patient, stem
 from petvit.scans.reading import Source
@@ -35,7 +35,7 @@ class Row:
     images: dict[str, Source]  # those of `pet`, `t1` and `ct` that are given
 
     def cell(self, column: str) -> str:
-        """Empty if the column is absent, or the cell says that its value is missing."""
+        """The text under a column; empty if there is no such column or the value is missing."""
         text = self.cells.get(column, "")
         return "" if is_missing(text) else text
 
@@ -50,9 +50,11 @@ def read_rows(
     if tables and len(sources) > 1:
         raise PetvitError(f"{tables[0]} is a table; give either one cohort table or scans")
     if tables or isinstance(scans, pd.DataFrame):
-        for column in others:
+        if column := next(iter(others), None):
             raise PetvitError(f"--{column} is for bare scans; give the table a {column} column")
-        return str(tables[0]) if tables else "the table", _table_rows((*tables, scans)[0], labelled)
+        if tables:
+            return str(tables[0]), _table_rows(tables[0], labelled)
+        return "the table", _table_rows(scans, labelled)
     if labelled:
         raise PetvitError(
             f"give a table ({', '.join(_TABLES)}) with the columns subject, pet, tracer and label"
@@ -86,7 +88,7 @@ def _subjects(scans: list[Source]) -> list[str]:
         for name, place in zip(names, places, strict=True):
             holders[person_of(name)].add(place)
         for at, (name, scan) in enumerate(zip(names, scans, strict=True)):
-            if len(holders[person_of(name)]) == 1 or is_global(person_of(name)):
+            if len(holders[person_of(name)]) == 1 or adni_site(name):
                 continue
             if not add_codes:
                 names[at] = f"{name} (scan {at + 1})"
@@ -114,7 +116,7 @@ def _table_rows(source: Path | pd.DataFrame, labelled: bool) -> list[Row]:
     folder = source.parent if isinstance(source, Path) else Path()
     if isinstance(source, pd.DataFrame):
         source = source.map(set_aside)
-    table = read_table(source, ["subject", "pet", *["label"] * labelled])
+    table = read_table(source, ["subject", "pet", "label"] if labelled else ["subject", "pet"])
     rows = [Row(f"row {number}", cells, {}) for number, cells in table.to_dict("index").items()]
     for row in rows:
         for column in ("pet", "t1", "ct"):

@@ -5,14 +5,14 @@ import re
 from datetime import date
 from pathlib import Path
 
-from petvit.discovery.found import Found
+from petvit.discovery.found import FoundScan
 from petvit.discovery.kinds import (
     NOT_A_SCAN,
     T1_NAME,
     ecat_tracer,
+    name_words,
     problem_in,
     problem_of_dicom,
-    words_of,
 )
 from petvit.scans.dicom.glance import glance
 from petvit.scans.formats import walk
@@ -20,7 +20,7 @@ from petvit.tracers import tracer_in
 
 LAYOUT = "ADNI's <PTID>/<description>/<date>/<image> folders"
 _LEAF = re.compile(r"(?:^|/)(\d{3}_S_\d{4,5})/([^/]+)/(\d{4}-\d\d-\d\d)[^/]*/[IS]\d+$")
-# The whole of a description, with its spaces and punctuation gone, but for a tracer at either end.
+# Each level's description, without spaces or punctuation. A tracer may stand at either end.
 _LEVELS = {
     level: re.compile(f"(?P<before>.*){words}(?P<after>.*)")
     for level, words in (
@@ -31,22 +31,22 @@ _LEVELS = {
     )
 }
 _RAW = re.compile(r"adnibrainpetraw(.*)")
-# Words of what ADNI's laboratories made from a scan, and of the scans that prepare a T1.
+# Words that mark images derived from a scan, and the calibration scans of an MRI session.
 _DERIVED = re.compile(
     r"coreg|masked|hippocamp(al|us)|surfer|freesurfer|stripped|spatially|warped|jacobian|tbm|"
     r"labels?|cal|loc|survey|maps?"
 )
 
 
-def find_adni(folder: Path) -> list[Found]:
+def find_adni(folder: Path) -> list[FoundScan]:
     """List a download's images. Files are opened only where a description is not ADNI's own."""
     scans = []
     for parent, folders, files in walk(folder):
         if match := _LEAF.search(parent.replace(os.sep, "/")):
             folders.clear()
             subject, description, day = match.groups()
-            scan = Found(Path(parent), subject, session=day, level=0)
-            scan.is_repeat = "repeat" in words_of(description)
+            scan = FoundScan(Path(parent), subject, session=day, level=0)
+            scan.is_repeat = "repeat" in name_words(description)
             _describe(scan, description, files)
             try:
                 scan.day = date.fromisoformat(day)
@@ -57,9 +57,9 @@ def find_adni(folder: Path) -> list[Found]:
     return scans
 
 
-def _describe(scan: Found, description: str, files: list[str]) -> None:
+def _describe(scan: FoundScan, description: str, files: list[str]) -> None:
     own, *_source = description.split("<-")  # some name the image that they were made from
-    words = words_of(own)
+    words = name_words(own)
     letters = "".join(words)
     scan.tracer, scan.problem = tracer_in(own), problem_in(own)
     for level, pattern in _LEVELS.items():
@@ -81,7 +81,7 @@ def _describe(scan: Found, description: str, files: list[str]) -> None:
         _describe_by_header(scan, files, named_pet=bool(scan.tracer) or "pet" in words)
 
 
-def _describe_by_header(scan: Found, files: list[str], named_pet: bool) -> None:
+def _describe_by_header(scan: FoundScan, files: list[str], named_pet: bool) -> None:
     """Sites name their raw series as they like, so the files must say whether it is a PET."""
     if series := glance([scan.path / name for name in files]):
         pets = [each for each in series if each.modality == "PET"]

@@ -1,9 +1,9 @@
-"""ADNI's tables of every generation: how to know one, and what its codes mean."""
+"""How ADNI's tables of every phase are recognised, and what their codes mean."""
 
 import re
 from collections.abc import Mapping
 
-from petvit.cohorts.people import is_global, person_of
+from petvit.cohorts.people import adni_site
 from petvit.discovery.diagnoses import (
     AD,
     ADNI_WORDINGS,
@@ -40,27 +40,27 @@ _CAUSES = {"1": AD, "2": OTHER_DEMENTIA} | {
 }
 _SEXES = {"1": "M", "m": "M", "male": "M", "2": "F", "f": "F", "female": "F"}
 
-# Headers that only a table as ADNI issues it has, those of its visits, and the rest of its own.
+# Headers found only in ADNI's exports, in its tables of visits, and in its other tables.
 _OF_EXPORTS = {"colprot", "dxcurren", "dxchange", "dxddue", "update_stamp"}
 _OF_VISITS = {"phase", "viscode", "viscode2", "examdate", "visdate", "userdate"}
 _OF_OTHERS = {"ptgender", "pteducat", "apgen1", "mmscore", "cdglobal", "dx_bl", "image_data_id"}
 
 
-def is_adni_table(sheet: Sheet, scans_are_adnis: bool) -> bool:
+def is_adni_table(sheet: Sheet, adni_scans: bool) -> bool:
     """Whether it has both ADNI's people and ADNI's headers. Many studies have a PTID or a RID."""
     headers = set(sheet.headers)
     has_own_headers = bool(headers & (_OF_EXPORTS | _OF_VISITS | _OF_OTHERS | {"genotype"}))
     if subjects := sheet.texts("subject" if "image_data_id" in headers else "ptid"):
-        adnis = sum(is_global(person_of(subject)) for subject in subjects)
-        return has_own_headers and 2 * adnis > len(subjects)
+        in_adni = [subject for subject in subjects if adni_site(subject)]
+        return has_own_headers and len(in_adni) > len(subjects) / 2
     rids = sheet.texts("rid")
     if not rids or not all(wording_key(rid).lstrip("-").isdecimal() for rid in rids):
         return False
-    return has_own_headers if scans_are_adnis else _is_export(sheet) or "viscode2" in headers
+    return has_own_headers if adni_scans else _is_export(sheet) or "viscode2" in headers
 
 
 def is_as_issued(sheet: Sheet) -> bool:
-    """Whether an ADNI table's other columns are ADNI's too. Users borrow its name for the date."""
+    """Whether a table is as ADNI issued it, rather than a user's own that borrows EXAMDATE."""
     own_headers = (_OF_EXPORTS | _OF_VISITS | _OF_OTHERS) - {"examdate", "visdate"}
     return bool(own_headers & set(sheet.headers))
 
@@ -72,7 +72,7 @@ def lists_visits(sheet: Sheet) -> bool:
 
 
 def has_missing_codes(sheet: Sheet, header: str) -> bool:
-    """Whether -1 and -4 mean missing in a column that fills no role. A Centiloid can be either."""
+    """Whether -1 and -4 mean missing in an extra column. In Centiloids, they can be real values."""
     other_texts = sheet.texts(header) - MISSING_CODES
     return is_as_issued(sheet) and not any(text.startswith("-") for text in other_texts)
 
@@ -90,9 +90,9 @@ def coded_headers(sheet: Sheet) -> list[str]:
         numbers = {key for key in keys if key.lstrip("-").isdecimal()}
         if header == "dx" and numbers:  # ADNI writes words there
             continue
-        has_adnis_words = keys - numbers <= ADNI_WORDINGS.keys()
-        has_adnis_codes = not numbers or ("0" not in numbers and _OF_VISITS & set(sheet.headers))
-        if keys and (_is_export(sheet) or (has_adnis_words and has_adnis_codes)):
+        has_adni_words = keys - numbers <= ADNI_WORDINGS.keys()
+        has_adni_codes = not numbers or ("0" not in numbers and _OF_VISITS & set(sheet.headers))
+        if keys and (_is_export(sheet) or (has_adni_words and has_adni_codes)):
             coded.append(header)
     return coded
 

@@ -1,11 +1,13 @@
 """A BIDS dataset."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 from petvit.discovery.columns import SUBJECT_HEADERS
-from petvit.discovery.found import Found
+from petvit.discovery.found import FoundScan
 from petvit.discovery.sheet import Sheet, read_sessions, read_sheet
 from petvit.errors import ScanError
 from petvit.scans.sidecar import is_uncorrected, name_parts, read_sidecar
@@ -15,7 +17,7 @@ from petvit.tracers import tracer_in
 
 LAYOUT = "BIDS sub-*/[ses-*/]pet/*_pet.nii[.gz] files"
 _KINDS = {"pet": "pet", "T1w": "t1", "ct": "ct"}
-# Clinica's names for ADNI's processing levels, each with its smoothing. It once wrote none for 2.
+# Clinica's `rec-` names, each with its ADNI level and smoothing in mm. Older versions omit it at 2.
 _CLINICA_LEVELS = {
     "coregdyn": (1, 0),
     "coregavg": (2, 0),
@@ -28,27 +30,31 @@ _CLINICA_LEVELS = {
 
 
 def is_bids(folder: Path) -> bool:
-    return any(any(folder.glob(f"sub-*/{level}pet/sub-*_pet.*")) for level in ("", "ses-*/"))
+    return any(_in_sessions(folder, "pet/sub-*_pet.*"))
+
+
+def _in_sessions(folder: Path, pattern: str) -> Iterator[Path]:
+    """The paths that match a pattern inside any subject's or session's folder."""
+    return chain(folder.glob(f"sub-*/{pattern}"), folder.glob(f"sub-*/ses-*/{pattern}"))
 
 
 def bids_sheets(folder: Path) -> list[Sheet]:
-    """The dataset's own tables."""
+    """The dataset's participants, phenotype and sessions tables."""
     general = [*folder.glob("participants.tsv"), *sorted(folder.glob("phenotype/*.tsv"))]
     sheets = [read_sheet(path, SUBJECT_HEADERS, is_bids=True) for path in general]
     sessions = sorted(folder.glob("sub-*/sub-*_sessions.tsv"))
     return [*sheets, read_sessions(sessions)] if sessions else sheets
 
 
-def find_bids(folder: Path) -> list[Found]:
+def find_bids(folder: Path) -> list[FoundScan]:
+    """List a dataset's PET, T1 and CT images. Of a PET's reconstructions, one stays usable."""
     scans, acquisitions = [], defaultdict(list)
     days = _days(folder)
-    for path in sorted(
-        p for level in ("", "ses-*/") for p in folder.glob(f"sub-*/{level}*/sub-*.nii*")
-    ):
+    for path in sorted(_in_sessions(folder, "*/sub-*.nii*")):
         entities, suffix = name_parts(path.name)
         if suffix not in _KINDS or "sub" not in entities:
             continue
-        scan = Found(
+        scan = FoundScan(
             path, f"sub-{entities['sub']}", _KINDS[suffix], entities.get("ses", ""), days.get(path)
         )
         scans.append(scan)
@@ -64,8 +70,8 @@ def find_bids(folder: Path) -> list[Found]:
 
     pets = [scan for copies in acquisitions.values() for scan in copies]
     uses = Counter(map(_reconstruction, pets))
-    is_clinicas = all(scan.subject.startswith("sub-ADNI") for scan in pets)
-    has_levels = any(name in _CLINICA_LEVELS for name in uses if name or is_clinicas)
+    is_from_clinica = all(scan.subject.startswith("sub-ADNI") for scan in pets)
+    has_levels = any(name in _CLINICA_LEVELS for name in uses if name or is_from_clinica)
     sharing = Counter(key[:3] for key in acquisitions)
     for key, copies in acquisitions.items():
         chosen = max(copies, key=lambda scan: uses[_reconstruction(scan)])
@@ -79,7 +85,7 @@ def find_bids(folder: Path) -> list[Found]:
     return scans
 
 
-def _describe(scan: Found) -> None:
+def _describe(scan: FoundScan) -> None:
     try:
         fields = read_sidecar(scan.path)
     except ScanError as error:
@@ -92,20 +98,16 @@ def _describe(scan: Found) -> None:
         scan.problem = "it is not corrected for attenuation"
 
 
-def _reconstruction(scan: Found) -> str:
+def _reconstruction(scan: FoundScan) -> str:
     return name_parts(scan.path.name)[0].get("rec", "")
 
 
 def _days(folder: Path) -> dict[Path, date]:
+    """The date of each file that the dataset's scans tables give one."""
     days: dict[Path, date] = {}
-    for table in (
-        p for level in ("", "ses-*/") for p in folder.glob(f"sub-*/{level}sub-*_scans.tsv")
-    ):
-        rows = [
-            row
-            for row in read_records(table, ["filename"])[1].values()
-            if row.get("acq_time", "")[:1].isdigit()
-        ]
+    for table in _in_sessions(folder, "sub-*_scans.tsv"):
+        _, records = read_records(table, ["filename"])
+        rows = [row for row in records.values() if row.get("acq_time", "")[:1].isdigit()]
         dates = read_dates((row["acq_time"] for row in rows), str(table))
         days |= {table.parent / row["filename"]: dates[row["acq_time"]] for row in rows}
     return days

@@ -1,4 +1,4 @@
-"""Read a search's tables into records, and say what was understood of them."""
+"""Read the clinical tables into records, and describe how they were understood."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from petvit.cohorts.covariates import FOLLOW_UP
 from petvit.discovery.columns import SUBJECT_HEADERS
 from petvit.discovery.diagnoses import IGNORED, UNKNOWN, Wording, interpret, wording_key
-from petvit.discovery.layout import Layout, has_diagnosis, layout_of
+from petvit.discovery.layout import TableLayout, has_diagnosis, layout_of
 from petvit.discovery.options import Search
 from petvit.discovery.records import Record, Records
 from petvit.discovery.sheet import Sheet, read_sheet
@@ -16,9 +16,9 @@ from petvit.errors import PetvitError, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Clinical:
+class ClinicalTables:
     label: str  # `conversion`, `diagnosis`, a header, or empty if the scans get none
-    layouts: list[Layout]
+    layouts: list[TableLayout]
     records: Records
     classes: dict[Wording, str]
 
@@ -27,12 +27,12 @@ class Clinical:
         lines = [line for layout in self.layouts for line in layout.described()]
         if any(layout.left for layout in self.layouts):
             lines.append("--keep COLUMN brings one that was left behind.")
-        # A wording that is unknown and decided nothing is counted unquoted: it may be any text.
+        # An unknown wording is only counted, and not quoted, since it may be private text.
         counts = Counter(
             "other wordings, which decide no label, as unknown"
             if self.classes[wording] == UNKNOWN
             else f"{wording} as {self.classes[wording].strip()}"
-            for wording, _ in self._worded(people)
+            for wording, _ in self._rows_with_wording(people)
             if self.label in ("diagnosis", "conversion") or self.classes[wording] != wording.text
         )
         if counts:
@@ -40,10 +40,10 @@ class Clinical:
             lines.append(listing("Diagnoses were taken", taken, most=len(taken)))
         return lines
 
-    def question(self, people: Iterable[str]) -> PetvitError:
+    def unknown_wordings_error(self, people: Iterable[str]) -> PetvitError:
         """The error that asks about all of these people's unknown wordings at once."""
         unknown = defaultdict(list)
-        for wording, record in self._worded(people):
+        for wording, record in self._rows_with_wording(people):
             if self.classes[wording] == UNKNOWN:
                 unknown[wording_key(wording.text)].append((wording, record.where))
         lines = [f"{own[0][0]}: {_rows(len(own))} ({own[0][1]})" for own in unknown.values()]
@@ -55,16 +55,20 @@ class Clinical:
             "leave such people out."
         )
 
-    def _worded(self, people: Iterable[str]) -> list[tuple[Wording, Record]]:
+    def _rows_with_wording(self, people: Iterable[str]) -> list[tuple[Wording, Record]]:
         wanted = set(people)
         records = (r for person, own in self.records.of.items() if person in wanted for r in own)
         return [(record.wording, record) for record in records if record.wording]
 
 
 def read_clinical(
-    own: list[Sheet], search: Search, scans_are_adnis: bool, have_levels: bool
-) -> Clinical:
-    """Read the user's tables, after the dataset's `own`."""
+    own: list[Sheet], search: Search, adni_scans: bool, have_levels: bool
+) -> ClinicalTables:
+    """Read the dataset's `own` tables and then the user's, and decide what each diagnosis means.
+
+    `adni_scans` says that the scans have ADNI's identifiers, and `have_levels` that they have its
+    processing levels, which then set `smoothed_mm`.
+    """
     subject_headers = [*filter(None, [search.columns.get("subject")]), *SUBJECT_HEADERS]
     sheets = own + [read_sheet(table, subject_headers) for table in search.tables]
     headers = dict.fromkeys(header for sheet in sheets for header in sheet.headers)
@@ -72,11 +76,11 @@ def read_clinical(
     if absent := [h for h in (*search.columns.values(), *search.keep) if h not in headers]:
         raise PetvitError(f"no table has a column {' or '.join(absent)}; {have}")
 
-    label = search.label or _default_label(sheets, search, scans_are_adnis)
+    label = search.label or _default_label(sheets, search, adni_scans)
     found = set(FOLLOW_UP if label == "conversion" else ())
     if have_levels:
         found.add("smoothed_mm")
-    layouts = [layout_of(sheet, search, label, scans_are_adnis, found) for sheet in sheets]
+    layouts = [layout_of(sheet, search, label, adni_scans, found) for sheet in sheets]
     records = Records()
     for layout in layouts:
         records.add(layout, search.dates)
@@ -101,17 +105,17 @@ def read_clinical(
     for record in rows:
         if record.wording and classes[record.wording] != IGNORED:
             record.values["label"] = classes[record.wording]
-    return Clinical(label, layouts, records, classes)
+    return ClinicalTables(label, layouts, records, classes)
 
 
-def _default_label(sheets: list[Sheet], search: Search, scans_are_adnis: bool) -> str:
+def _default_label(sheets: list[Sheet], search: Search, adni_scans: bool) -> str:
     if any(sheet.texts("label") for sheet in sheets):
         return "label"
-    return "diagnosis" if any(has_diagnosis(s, search, scans_are_adnis) for s in sheets) else ""
+    return "diagnosis" if any(has_diagnosis(s, search, adni_scans) for s in sheets) else ""
 
 
 def _check_meanings(search: Search, wordings: set[Wording]) -> None:
-    """Refuse a `--meaning` that matches nothing, since the wording it was meant for is misread."""
+    """Refuse a `--meaning` that matches no row, since it is probably misspelt."""
     keys = {wording_key(text) for w in wordings for text in (w.text, w.in_adni)}
     if unmatched := [f'"{words}"' for words in search.meanings if wording_key(words) not in keys]:
         held = ", ".join(sorted(map(str, wordings))[:20]) or "no diagnosis or label"

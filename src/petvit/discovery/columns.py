@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from petvit.cohorts.people import table_key
 from petvit.cohorts.privacy import are_names, header_words
 from petvit.discovery.diagnoses import wording_key
-from petvit.discovery.found import key_of_person
 from petvit.discovery.sheet import Sheet
 from petvit.errors import PetvitError
 
@@ -35,7 +35,7 @@ ROLES = {
     "cdrsb": ["cdrsb", "cdr_sb"],
     "apoe4": ["apoe4"],
 }
-"""The headers that can fill each role, in ranks from the best. Those of one rank are as good."""
+"""The headers that can fill each role, best first. Those in one string are equally good."""
 
 COVARIATES = ("site", "age", "sex", "education", "mmse", "moca", "cdr", "cdrsb", "apoe4")
 SUBJECT_HEADERS = " ".join(ROLES["subject"]).split()
@@ -44,7 +44,10 @@ _OF_A_STUDY_CODE = {"subj", "subject", "participant", "proband", "pseudonym", "p
 
 
 def header_for(role: str, sheet: Sheet, named: Mapping[str, str]) -> str:
-    """The header that fills a role, or nothing. Of two that are as good and differ, it asks."""
+    """The header that fills a role, or an empty string. `named` has the user's choices by role.
+
+    Two equally good headers whose values differ are an error.
+    """
     if role == "subject" and sheet.is_bids and "participant_id" in sheet.headers:
         return "participant_id"
     if named.get(role) in sheet.headers:
@@ -56,7 +59,7 @@ def header_for(role: str, sheet: Sheet, named: Mapping[str, str]) -> str:
     if role == "subject":
         candidates = _subject_candidates(candidates, sheet)
     first, *others = candidates
-    key = key_of_person if role == "subject" else wording_key
+    key = table_key if role == "subject" else wording_key
     for other in others:
         if any(key(cells.get(first, "")) != key(cells.get(other, "")) for _, cells in sheet.rows):
             raise PetvitError(
@@ -67,7 +70,7 @@ def header_for(role: str, sheet: Sheet, named: Mapping[str, str]) -> str:
 
 
 def _subject_candidates(headers: list[str], sheet: Sheet) -> list[str]:
-    """The columns that may hold the subject, once row numbers and names have given way to codes."""
+    """The columns that may hold the subject, preferring study codes to row numbers and names."""
     counting = [header for header in headers if header == "id" and _numbers_rows(sheet, header)]
     others = [header for header in headers if header not in counting]
     codes = [header for header in others if not are_names(header, sheet.texts(header))]

@@ -8,6 +8,7 @@ from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
 from petvit.discovery.diagnoses import AD, CN, MCI, OTHER_DEMENTIA
 
 DAYS_A_MONTH = 365.25 / 12
+OTHER_CAUSE = "the dementia was put down to another cause"
 _STAGE = {CN: 0, MCI: 1, AD: 2, OTHER_DEMENTIA: 2}
 
 
@@ -19,15 +20,18 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Course:
+class FollowUp:
     label: str  # empty if the person is left out
     reason: str
     months_to_conversion: float | None
     months_followed: float
 
 
-def course(visits: Iterable[tuple[float, str]], rule: Rule) -> Course:
-    """From each visit's months since a scan at which the person had MCI, and its diagnosis."""
+def course(visits: Iterable[tuple[float, str]], rule: Rule) -> FollowUp:
+    """Decide whether someone who had MCI at a scan converted.
+
+    Each of the `visits` is the months since that scan, and the diagnosis then.
+    """
     after = sorted(visit for visit in visits if visit[0] > 0)
     limit, enough = rule.horizon + rule.tolerance, rule.horizon - rule.tolerance
     within = [diagnosis for months, diagnosis in after if months <= limit]
@@ -36,7 +40,7 @@ def course(visits: Iterable[tuple[float, str]], rule: Rule) -> Course:
     if not rule.keep_reverters and any(_STAGE[b] < _STAGE[a] for a, b in pairwise([MCI, *within])):
         reason = f"the diagnosis went back to a milder one by month {limit:g}"
     elif OTHER_DEMENTIA in within:
-        reason = "the dementia was put down to another cause"
+        reason = OTHER_CAUSE
     elif AD in within:
         label = "MCI-c"
     elif any(months >= enough and diagnosis == MCI for months, diagnosis in after):
@@ -47,4 +51,4 @@ def course(visits: Iterable[tuple[float, str]], rule: Rule) -> Course:
         reason = (
             f"no visit from month {enough:g} on shows MCI, and none by month {limit:g} dementia"
         )
-    return Course(label, reason, converted, followed)
+    return FollowUp(label, reason, converted, followed)

@@ -77,14 +77,14 @@ class Wording:
 
     text: str
     in_adni: str = ""  # what ADNI's dictionary makes of it; empty in the user's own column
-    column: str = ""  # that of an ADNI code, since each column has its own
+    column: str = ""  # the column of an ADNI code, since the codes differ by column
 
     def __str__(self) -> str:
         return f"{self.column} {self.text}" if self.column else f'"{self.text}"'
 
 
 def class_meant(name: str, for_conversion: bool) -> str:
-    """What the CLASS of a `--meaning` stands for; `UNKNOWN` if conversion has no use for it."""
+    """The class or action that the CLASS of a `--meaning` names; `UNKNOWN` if it is unusable."""
     if action := _ACTIONS.get(wording_key(name)):
         return action
     if not for_conversion:

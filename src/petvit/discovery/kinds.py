@@ -28,7 +28,7 @@ _OTHER_IMAGE = re.compile(
 )
 
 
-def words_of(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     """A name's words in lower case. `BrainMask` has two."""
     return re.findall(
         r"[a-z0-9]+",
@@ -38,7 +38,7 @@ def words_of(name: str) -> list[str]:
 
 def problem_in(name: str) -> str:
     """Why an image of this name is neither a usable PET nor a T1 or CT; empty if it may be."""
-    words = words_of(name)
+    words = name_words(name)
     pairs = [" ".join(words[at : at + 2]) for at in range(len(words))]
     if any(map(_OTHER_IMAGE.fullmatch, words + pairs)):
         return NOT_A_SCAN
@@ -58,7 +58,7 @@ def problem_of_dicom(path: Path, pets: list[Glance], tracer: str) -> str:
 
 
 def ecat_tracer(folder: Path) -> str | None:
-    """The tracer by the header of a folder's ECAT file, which may not say. None without one."""
+    """The tracer in the header of a folder's ECAT file: empty if unstated, None without a file."""
     with suppress(ScanError), readable():
         if (stored := locate(folder)).kind == "ecat":
             return open_ecat(stored.path, _ANY_ORIENTATION).label.tracer

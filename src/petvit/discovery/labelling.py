@@ -1,53 +1,53 @@
-"""Give scans their labels and covariates. One that gets no label gets its `problem`."""
+"""Give scans their labels and covariates. A scan without a label gets a `problem` instead."""
 
 from collections import defaultdict
 from datetime import date
 from typing import Any
 
-from petvit.discovery.clinical import Clinical
-from petvit.discovery.conversion import DAYS_A_MONTH, Course, Rule, course
+from petvit.discovery.clinical import ClinicalTables
+from petvit.discovery.conversion import DAYS_A_MONTH, OTHER_CAUSE, FollowUp, Rule, course
 from petvit.discovery.diagnoses import EXCLUDED, MCI, OTHER_DEMENTIA, UNKNOWN
-from petvit.discovery.found import NEAR_DAYS, Found
-from petvit.discovery.layout import DIRECTIONS
-from petvit.discovery.records import Record, Records, Unsettled, agreed, nearest
+from petvit.discovery.found import NEAR_DAYS, FoundScan
+from petvit.discovery.layout import STUDY_COLUMNS
+from petvit.discovery.records import NoSingleAnswer, Record, Records, agreed_value, nearest
 
-Labelled = dict[Found, dict[str, Any]]
-
-
-class _Unexplained(Exception):
-    """A label hangs on a wording that only the user can explain."""
+Labelled = dict[FoundScan, dict[str, Any]]
 
 
-def label_scans(scans: list[Found], clinical: Clinical, rule: Rule) -> Labelled:
-    """The scans that get a label, each with its label and what stands beside that."""
+class _UnknownDiagnosis(Exception):
+    """A label depends on a wording that only the user can explain."""
+
+
+def label_scans(scans: list[FoundScan], clinical: ClinicalTables, rule: Rule) -> Labelled:
+    """The scans that get a label, each with its `label` and any columns on follow-up."""
     if not clinical.label:
         return {scan: {} for scan in scans}
     try:
         if clinical.label == "conversion":
             return _by_conversion(scans, clinical.records, rule)
         return _by_column(scans, clinical.records, clinical.label)
-    except _Unexplained:
-        raise clinical.question(scan.person for scan in scans) from None
+    except _UnknownDiagnosis:
+        raise clinical.unknown_wordings_error(scan.person for scan in scans) from None
 
 
-def _by_column(scans: list[Found], records: Records, name: str) -> Labelled:
+def _by_column(scans: list[FoundScan], records: Records, name: str) -> Labelled:
     labelled: Labelled = {}
     for scan in scans:
         try:
-            label = _class_of(records.about(scan, "label"))
-        except Unsettled as error:
+            label = _class_of(records.rows_for(scan, "label"))
+        except NoSingleAnswer as error:
             scan.problem = str(error)
             continue
         if label == OTHER_DEMENTIA:
-            scan.problem = "the dementia was put down to another cause"
+            scan.problem = OTHER_CAUSE
         elif not label:
-            scan.problem = _lacking(scan, records, name)
+            scan.problem = _why_unlabelled(scan, records, name)
         else:
             labelled[scan] = {"label": label}
     return labelled
 
 
-def _by_conversion(scans: list[Found], records: Records, rule: Rule) -> Labelled:
+def _by_conversion(scans: list[FoundScan], records: Records, rule: Rule) -> Labelled:
     """Label each person's earliest scan with MCI."""
     labelled: Labelled = {}
     with_baseline = set()
@@ -55,19 +55,19 @@ def _by_conversion(scans: list[Found], records: Records, rule: Rule) -> Labelled
         visits = [r for r in records.of.get(scan.person, ()) if r.day and "label" in r.values]
         try:
             if scan.person in with_baseline:
-                raise Unsettled("an earlier scan with MCI is the person's baseline")
+                raise NoSingleAnswer("an earlier scan with MCI is the person's baseline")
             if scan.day is None:
-                raise Unsettled(
+                raise NoSingleAnswer(
                     "its date is not known; put it in the file's name or a scan_date column"
                 )
             at_scan = _class_of(nearest(visits, scan.day))
             if not at_scan:
-                raise Unsettled(_lacking(scan, records, "diagnosis"))
+                raise NoSingleAnswer(_why_unlabelled(scan, records, "diagnosis"))
             if at_scan != MCI:
-                raise Unsettled(f"the diagnosis at the scan is {at_scan}, not MCI")
+                raise NoSingleAnswer(f"the diagnosis at the scan is {at_scan}, not MCI")
             with_baseline.add(scan.person)
-            outcome = _course_from(scan.day, visits, rule)
-        except Unsettled as error:
+            outcome = _follow_up_from(scan.day, visits, rule)
+        except NoSingleAnswer as error:
             scan.problem = str(error)
             continue
         scan.problem, months = outcome.reason, outcome.months_to_conversion
@@ -80,8 +80,8 @@ def _by_conversion(scans: list[Found], records: Records, rule: Rule) -> Labelled
     return labelled
 
 
-def _course_from(day: date, visits: list[Record], rule: Rule) -> Course:
-    """The course after a scan. A visit in doubt stops it only if it could alter the label."""
+def _follow_up_from(day: date, visits: list[Record], rule: Rule) -> FollowUp:
+    """The follow-up after a scan. An unclear visit raises only if it could alter the label."""
     by_month = defaultdict(list)
     for visit in visits:
         if visit.day and visit.day > day:
@@ -90,14 +90,14 @@ def _course_from(day: date, visits: list[Record], rule: Rule) -> Course:
     for months, rows in sorted(by_month.items()):
         try:
             certain.append((months, _class_of(rows)))
-        except (Unsettled, _Unexplained) as doubt:
+        except (NoSingleAnswer, _UnknownDiagnosis) as doubt:
             doubts[months] = doubt
     outcome = course(certain, rule)
-    for months, objection in doubts.items():
+    for months, error in doubts.items():
         # Past the horizon, a visit can only show that someone still had MCI.
         is_within = months <= rule.horizon + rule.tolerance
         if is_within or course([*certain, (months, MCI)], rule).label != outcome.label:
-            raise objection
+            raise error
     return outcome
 
 
@@ -105,13 +105,13 @@ def _class_of(rows: list[Record]) -> str:
     """The class that the rows of one visit agree on; empty if there are none."""
     for row in rows:
         if row.values["label"] == UNKNOWN:
-            raise _Unexplained
+            raise _UnknownDiagnosis
         if row.values["label"] == EXCLUDED:
-            raise Unsettled(f"its diagnosis is left out by --meaning ({row.where})")
-    return agreed(rows, "label")
+            raise NoSingleAnswer(f"its diagnosis is left out by --meaning ({row.where})")
+    return agreed_value(rows, "label")
 
 
-def _lacking(scan: Found, records: Records, name: str) -> str:
+def _why_unlabelled(scan: FoundScan, records: Records, name: str) -> str:
     if scan.person not in records.of:
         return "its subject is in no table"
     visits = [record for record in records.of[scan.person] if record.is_visit]
@@ -136,9 +136,9 @@ def add_covariates(labelled: Labelled, records: Records) -> None:
         for name in names:
             try:
                 values[name] = records.value(scan, name)
-            except Unsettled as error:
+            except NoSingleAnswer as error:
                 values[name] = ""
-                if name in DIRECTIONS:
+                if name in STUDY_COLUMNS:
                     scan.problem = str(error)
         if scan.day and scan.person in records.births and not values["age"]:
             values["age"] = round((scan.day - records.births[scan.person]).days / 365.25, 1)

@@ -1,10 +1,11 @@
-"""What is made of each column of a table: a role, a column of the cohort, or nothing."""
+"""How each column of a table is used: for a role, as a cohort column, or not at all."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from petvit.cohorts.covariates import OWN_COLUMNS
+from petvit.cohorts.entries import SPACES
 from petvit.cohorts.privacy import are_names, why_private
 from petvit.discovery import adni_tables
 from petvit.discovery.columns import COVARIATES, ROLES, SUBJECT_HEADERS, header_for
@@ -12,12 +13,12 @@ from petvit.discovery.options import Search
 from petvit.discovery.sheet import Sheet
 from petvit.errors import PetvitError
 
-DIRECTIONS = ("split", "exclude")
-"""The user's directions for the study, which come along from any table."""
+STUDY_COLUMNS = ("split", "exclude")
+"""The columns by which users direct a study. They are copied from any table."""
 
-# A column that is named like one of the cohort's own comes along if it holds what that one does.
+# A column that is named like one of the cohort's own is copied only if its values match these.
 _OWN_VALUES = {
-    "space": r"native|mni|mni152\w*",
+    "space": SPACES,
     "orientation": r"[lrapsi]{3}|radiological|neurological",
     "simulated": r"true|false|yes|no|[yn01]",
     "smoothed_mm": r"[12]?\d([.,]\d+)?\s?(mm)?",
@@ -26,15 +27,15 @@ _UNUSED = "not used"
 
 
 @dataclass(eq=False)
-class Layout:
+class TableLayout:
     sheet: Sheet
     is_adni: bool
     roles: dict[str, str]  # the header of each role, and of the `label`
     coded: list[str]  # the headers that hold ADNI's diagnoses, if those are the label
     has_names: bool  # whether the subjects are names, which are not to be written
     has_rids: bool  # whether a subject that is a bare number is the end of ADNI's identifier
-    carried: dict[str, str] = field(default_factory=dict)  # each one's name in the cohort
-    left: dict[str, str] = field(default_factory=dict)  # why each one stays behind
+    carried: dict[str, str] = field(default_factory=dict)  # copied columns, with their new names
+    left: dict[str, str] = field(default_factory=dict)  # the other columns, each with its reason
 
     def described(self) -> list[str]:
         """Lines that say what was made of each column. They hold no cell's value."""
@@ -46,39 +47,39 @@ class Layout:
             lines.append("  Its subjects look like names, so they are numbered instead.")
         if self.carried:
             names = [h if h == name else f"{h} as {name}" for h, name in self.carried.items()]
-            lines.append(f"  Came along: {_some(names)}.")
+            lines.append(f"  Came along: {_abridged(names)}.")
         by_reason = defaultdict(list)
         for header, reason in self.left.items():
             by_reason[reason].append(header)
         for reason, headers in by_reason.items():
-            listed = _some(headers) if reason == _UNUSED else ", ".join(headers)
+            listed = _abridged(headers) if reason == _UNUSED else ", ".join(headers)
             lines.append(f"  Left behind ({reason}): {listed}.")
         return lines
 
 
-def _some(names: list[str], most: int = 40) -> str:
+def _abridged(names: list[str], most: int = 40) -> str:
     """The first of a list of columns. ADNI's and Clinica's tables have hundreds."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
-def has_diagnosis(sheet: Sheet, search: Search, scans_are_adnis: bool) -> bool:
+def has_diagnosis(sheet: Sheet, search: Search, adni_scans: bool) -> bool:
     """Whether any row gives a diagnosis."""
-    coded = adni_tables.is_adni_table(sheet, scans_are_adnis) and adni_tables.coded_headers(sheet)
+    coded = adni_tables.is_adni_table(sheet, adni_scans) and adni_tables.coded_headers(sheet)
     return bool(coded or sheet.texts(header_for("diagnosis", sheet, search.columns)))
 
 
 def layout_of(
-    sheet: Sheet, search: Search, label: str, scans_are_adnis: bool, found: set[str]
-) -> Layout:
-    """Decide about every column. `found` has the cohort's columns that the folder itself fills."""
-    is_adni = adni_tables.is_adni_table(sheet, scans_are_adnis)
+    sheet: Sheet, search: Search, label: str, adni_scans: bool, found: set[str]
+) -> TableLayout:
+    """Decide how each column is used. `found` names the cohort columns that the scans fill."""
+    is_adni = adni_tables.is_adni_table(sheet, adni_scans)
     wants_diagnosis = label in ("diagnosis", "conversion")
     coded = adni_tables.coded_headers(sheet) if is_adni and wants_diagnosis else []
     if (named := search.columns.get("diagnosis")) in sheet.headers:
         coded = [header for header in coded if header == named]
     unwanted = set() if wants_diagnosis and not coded else {"diagnosis"}
-    if is_adni or scans_are_adnis:  # the identifier's site is the same in every table
+    if is_adni or adni_scans:  # the identifier's site is the same in every table
         unwanted.add("site")
     roles = {r: header_for(r, sheet, search.columns) for r in ROLES if r not in unwanted}
     roles["label"] = label if label in sheet.headers and not wants_diagnosis else ""
@@ -90,21 +91,23 @@ def layout_of(
 
     subject = roles["subject"]
     has_names = subject not in search.keep and are_names(subject, sheet.texts(subject))
-    has_rids = scans_are_adnis and subject in ("rid", "ptid", search.columns.get("subject"))
-    layout = Layout(sheet, is_adni, roles, coded, has_names, has_rids)
+    has_rids = adni_scans and subject in ("rid", "ptid", search.columns.get("subject"))
+    layout = TableLayout(sheet, is_adni, roles, coded, has_names, has_rids)
     used = {*roles.values(), *coded}
     if is_adni:
         used |= {*adni_tables.GENOTYPE_HEADERS, *(adni_tables.CAUSE_HEADERS if coded else ())}
         if genotypes := [h for h in adni_tables.GENOTYPE_HEADERS if h in sheet.headers]:
             roles.setdefault("apoe4", " and ".join(genotypes))
-    taken = {*OWN_COLUMNS, *COVARIATES, *found} - {*DIRECTIONS}
+    taken = {*OWN_COLUMNS, *COVARIATES, *found} - {*STUDY_COLUMNS}
     for header in sheet.headers:
         is_covariate = header in COVARIATES and roles.get(header) == header
         is_kept = header in search.keep and not is_covariate and header != "subject"
         if not is_kept and (header in used or not sheet.texts(header)):
             continue
         clashes = header in taken and (header in found or not _has_own_values(sheet, header))
-        reason = "named like a column of the cohort" if clashes else _objection(layout, header)
+        reason = (
+            "named like a column of the cohort" if clashes else _why_left_behind(layout, header)
+        )
         if is_kept or not reason:
             layout.carried[header] = f"table_{header}" if clashes else header
         else:
@@ -117,9 +120,9 @@ def _has_own_values(sheet: Sheet, header: str) -> bool:
     return bool(pattern) and all(re.fullmatch(f"(?i){pattern}", t) for t in sheet.texts(header))
 
 
-def _objection(layout: Layout, header: str) -> str:
-    """Why a column that fills no role does not come along by itself; empty if it does."""
-    if header in DIRECTIONS or header in _OWN_VALUES:
+def _why_left_behind(layout: TableLayout, header: str) -> str:
+    """Why a column that fills no role is not copied to the cohort; empty if it is."""
+    if header in STUDY_COLUMNS or header in _OWN_VALUES:
         return ""
     if header in ("diagnosis", "dx") or (layout.is_adni and adni_tables.is_as_issued(layout.sheet)):
         return _UNUSED

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from petvit.discovery.found import Found
+from petvit.discovery.found import FoundScan
 from petvit.discovery.kinds import has_several_frames
 
 _RAW, _DYNAMIC, _AVERAGED = 0, 1, 2
 
 
-def keep_one_level(scans: list[Found], level: int | None) -> list[str]:
+def keep_one_level(scans: list[FoundScan], level: int | None) -> list[str]:
     """Keep one usable PET a session, at the given level or that with most sessions.
 
     Returns the notes that say so.
@@ -17,7 +17,7 @@ def keep_one_level(scans: list[Found], level: int | None) -> list[str]:
     sessions = Counter(own for own, *_ in copies)
     if level is None:
         level = max(sessions, key=lambda own: (sessions[own], own), default=None)
-    kept: dict[tuple[str, str], Found] = {}
+    kept: dict[tuple[str, str], FoundScan] = {}
     for scan in sorted(scans, key=lambda s: (s.smoothed_mm, s.path)):
         visit = scan.person, scan.session
         # ADNI has nothing to co-register or average in a single frame, and issues no such copy.

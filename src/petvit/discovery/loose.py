@@ -8,8 +8,9 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from petvit.discovery.found import Found, key_of_person
-from petvit.discovery.kinds import T1_NAME, problem_in, problem_of_dicom, words_of
+from petvit.cohorts.people import table_key
+from petvit.discovery.found import FoundScan
+from petvit.discovery.kinds import T1_NAME, name_words, problem_in, problem_of_dicom
 from petvit.discovery.names import day_in, may_be_name, person_in, session_in, subject_in
 from petvit.errors import ScanError
 from petvit.scans.damage import readable
@@ -21,11 +22,16 @@ from petvit.scans.sidecar import name_parts
 from petvit.tracers import CONSOLE_DEFAULT, tracer_in
 
 LAYOUT = "NIfTI, Analyze or ECAT files and DICOM folders that are named after a subject"
+_KINDS = {"PET": "pet", "MRI": "t1", "CT": "ct"}  # a folder counts as the first that it holds
 _UNNAMED = "no subject of the tables is in its path"
 
 
-def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
-    """`subjects` has each person's identifier as the tables spell it. Without any, names serve."""
+def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[FoundScan]:
+    """List the images and DICOM visits in a folder of any layout.
+
+    `subjects` has the tables' spelling of each person, by `table_key`. If it is empty, subjects are
+    taken from the paths.
+    """
     scans = []
     visits: dict[tuple[str, date | None], dict[Path, list[Glance]]] = defaultdict(dict)
     for parent, _, names in walk(folder):
@@ -35,7 +41,7 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
         scans += _with_frames_joined(found, folder, has_tables=bool(subjects))
         if seen := glance([file for file in files if stem(file) not in images]):
             match = person_in(Path(parent).relative_to(folder).parts, subjects)
-            keys = [(match[0] if match else key_of_person(s.patient), s.day) for s in seen]
+            keys = [(match[0] if match else table_key(s.patient), s.day) for s in seen]
             for visit, own in zip(keys, seen, strict=True):
                 # Where visits share a folder, a file stands for its series.
                 path = own.file if len(set(keys)) > 1 else Path(parent)
@@ -57,8 +63,8 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[Found]:
     return scans
 
 
-def _with_frames_joined(images: list[Found], folder: Path, has_tables: bool) -> list[Found]:
-    """One folder's images. If its PETs are a scan's numbered frames, the folder stands for them."""
+def _with_frames_joined(images: list[FoundScan], folder: Path, has_tables: bool) -> list[FoundScan]:
+    """One folder's images or, if its PETs are the frames of one scan, the folder as that scan."""
     pets = [scan for scan in images if scan.kind == "pet" and not scan.problem]
     names = [stem(scan.path) for scan in pets]
     if len(pets) < 2 or not (order := frame_order(names)):
@@ -82,7 +88,7 @@ def _with_frames_joined(images: list[Found], folder: Path, has_tables: bool) -> 
 
 def _why_not_one_scan(folder: Path, names: list[str]) -> str:
     """Why a folder of images with these `names`, in order, cannot be read as a scan's frames."""
-    say_frame = bool(frame_order(names[:2]))  # two pass only if their names say what they are
+    say_frame = bool(frame_order(names[:2]))  # two names count as frames only if they say so
     were_split = re.search(r"(\D0+|_00001)$", names[0])  # FSL and SPM number frames so
     if not (say_frame or were_split):
         return (
@@ -97,8 +103,8 @@ def _why_not_one_scan(folder: Path, names: list[str]) -> str:
     return ""
 
 
-def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:
-    """Neutral subjects for the `patients` of DICOM headers, and for folders that may bear names."""
+def _numbered(patients: list[str], images: list[FoundScan]) -> dict[str, str]:
+    """Give DICOM `patients`, and folders that may bear a name, subjects such as `person-1`."""
     of_folders = [scan for scan in images if scan.subject != stem(scan.path) or scan.path.is_dir()]
     named = [scan for scan in of_folders if may_be_name(scan.subject)]
     people = dict.fromkeys([*patients, *(scan.person for scan in named)])
@@ -108,19 +114,24 @@ def _numbered(patients: list[str], images: list[Found]) -> dict[str, str]:
     return numbers
 
 
-def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> Found:
+def _image(path: Path, folder: Path, subjects: Mapping[str, str]) -> FoundScan:
     parts = [*path.relative_to(folder).parts[:-1], stem(path)]
     match = person_in(parts, subjects)
-    subject = subjects[match[0]] if match else "" if subjects else subject_in(parts)
-    after_subject = min(subject.count("/") + 1, len(parts) - 1) if subject else -1
-    own = parts[match[1] if match else after_subject :]
+    # `own` holds the parts of the path that may describe the image, and not only its subject.
+    if match:
+        person, place = match
+        subject, own = subjects[person], parts[place:]
+    elif subjects:
+        person, subject, own = "", "", parts[-1:]
+    else:
+        person, subject = "", subject_in(parts)
+        own = parts[min(subject.count("/") + 1, len(parts) - 1) :]
     kind = next(filter(None, map(_kind, reversed(own))), "pet")
-    person = match[0] if match else ""
     is_described = name_parts(path.name)[0] or path.with_name(f"{parts[-1]}.json").exists()
     recorded = recorded_tracer(path) if is_described else ""  # which opens the image
-    scan = Found(path, subject, kind, session_in(parts), day_in(parts), person=person)
+    scan = FoundScan(path, subject, kind, session_in(parts), day_in(parts), person=person)
     scan.tracer = tracer_in(recorded) or recorded or tracer_in("/".join(parts))
-    scan.is_repeat = "repeat" in words_of("/".join(own))
+    scan.is_repeat = "repeat" in name_words("/".join(own))
     scan.problem = problem_in("/".join(own)) or ("" if subject else _UNNAMED)
     if kind == "other":
         scan.problem = "its name says both T1 and a tracer; put PET in it if it is one"
@@ -139,20 +150,15 @@ def _kind(name: str) -> str:
     return "pet" if tracer_in(name) else ""
 
 
-def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> Found:
-    """The folder as a whole stands for its PET, CT and T1, which preprocessing picks from it."""
+def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> FoundScan:
+    """A DICOM folder as one scan. Preprocessing later picks its PET, CT and T1 series."""
     kinds = {each.modality for each in series}
-    kind = (
-        "pet" if "PET" in kinds else "t1" if "MRI" in kinds else "ct" if "CT" in kinds else "other"
-    )
-    scan = Found(path, subject, kind, session_in(path.relative_to(folder).parts), series[0].day)
+    kind = next((kind for modality, kind in _KINDS.items() if modality in kinds), "other")
+    scan = FoundScan(path, subject, kind, session_in(path.relative_to(folder).parts), series[0].day)
     scan.t1, scan.ct = (path if modality in kinds else None for modality in ("MRI", "CT"))
     pets = [each for each in series if each.modality == "PET"]
-    scan.tracer = max(
-        (each.tracer for each in pets),
-        key=lambda t: (t not in ("", CONSOLE_DEFAULT), t),
-        default="",
-    )
+    tracers = {each.tracer for each in pets}
+    scan.tracer = max(tracers - {"", CONSOLE_DEFAULT} or tracers, default="")
     scan.tracer_in_doubt = scan.tracer == CONSOLE_DEFAULT
     if not subject:
         scan.problem = _UNNAMED + " or its DICOM headers"

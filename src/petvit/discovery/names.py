@@ -1,11 +1,11 @@
-"""Whose scan a path is, and of which day. An identifier counts only as a whole."""
+"""Find the person, date and session in a path. An identifier counts only as a whole."""
 
 import re
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from datetime import date
 
-from petvit.discovery.found import key_of_person
+from petvit.cohorts.people import table_key
 from petvit.discovery.kinds import T1_NAME
 from petvit.tracers import tracer_in
 
@@ -25,13 +25,13 @@ def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] |
     """
     numbered = False
     for at, part in enumerate(parts):
-        if (whole := key_of_person(part)) in people and not (numbered and whole.isdecimal()):
+        if (whole := table_key(part)) in people and not (numbered and whole.isdecimal()):
             return whole, at
         plain = _COUNTER.sub(" / ", _DATE.sub(" / ", part))
         words = list(re.finditer(r"[^\W_]+", plain))
         for first, word in enumerate(words):
             spans = (plain[word.start() : last.end()] for last in reversed(words[first:]))
-            for key in map(key_of_person, spans):
+            for key in map(table_key, spans):
                 if key in people and not (numbered and key.isdecimal()):
                     return key, at
             numbered |= word[0].isdecimal() and not re.fullmatch(r"(19|20)\d\d", word[0])
@@ -39,7 +39,7 @@ def person_in(parts: Sequence[str], people: Container[str]) -> tuple[str, int] |
 
 
 def subject_in(parts: Sequence[str]) -> str:
-    """The subject of a path that no table explains: all but its last parts that name no one.
+    """The subject of a path when there is no table: the path without any generic parts at its end.
 
     So `p1/pet` and `p1/2020-03-15/t1` are one person, and `p2/pet` is another.
     """
@@ -50,6 +50,7 @@ def subject_in(parts: Sequence[str]) -> str:
 
 
 def _names_no_one(part: str) -> bool:
+    """Whether a part of a path holds only dates, visits and kinds of image."""
     plain = re.sub(r"[\W_]+", " ", _SESSION.sub(" ", _DATE.sub(" ", part)).casefold())
     words = _VISIT.sub(" ", plain).split()
     # Eight digits may be a hospital's number as well as a date.
@@ -73,4 +74,6 @@ def day_in(parts: Sequence[str]) -> date | None:
 
 
 def session_in(parts: Sequence[str]) -> str:
-    return ["", *_SESSION.findall("/".join(parts))][-1]
+    """The last session that a path names, as in `ses-2` or `visit_2`; empty if it names none."""
+    sessions = _SESSION.findall("/".join(parts))
+    return sessions[-1] if sessions else ""

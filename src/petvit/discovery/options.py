@@ -21,7 +21,7 @@ Pairs = Mapping[str, str] | Sequence[str]
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """What the user said of a folder. Headers are spelt as `header_key` spells them."""
+    """The checked options of `petvit cohort`. Headers are spelt as `header_key` spells them."""
 
     tables: Sequence[Path | pd.DataFrame]
     label: str

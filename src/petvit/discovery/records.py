@@ -11,43 +11,47 @@ import pandas as pd
 
 from petvit.cohorts.labels import label_key
 from petvit.cohorts.marks import exclusion
-from petvit.cohorts.people import is_global, person_of
+from petvit.cohorts.people import adni_site, table_key
 from petvit.discovery import adni_tables
 from petvit.discovery.columns import COVARIATES
 from petvit.discovery.diagnoses import AD, OTHER_DEMENTIA, Wording
-from petvit.discovery.found import NEAR_DAYS, Found, key_of_person
-from petvit.discovery.layout import Layout
+from petvit.discovery.found import NEAR_DAYS, FoundScan
+from petvit.discovery.layout import TableLayout
 from petvit.storage.dates import read_dates
 
 SCAN_DAY = "scan date"
-"""The name of a record's value that dates a scan. No header can spell it."""
+"""The key of a scan's date among a record's values. No header has a space, so none clashes."""
 
 _LIFELONG = ("site", "sex", "education", "apoe4", "split", "simulated")
 
 
-class Unsettled(Exception):
+class NoSingleAnswer(Exception):
     """The tables do not give one answer for a scan. The message is why it is left out."""
 
 
 @dataclass(eq=False)
 class Record:
+    """One row of a clinical table."""
+
     where: str
     day: date | None
     session: str
     values: dict[str, str]  # by role or by name in the cohort; `label` is the wording's class
     wording: Wording | None
-    is_visit: bool  # its table lists visits, so it speaks of one day even if that is not given
+    is_visit: bool  # whether the row is about one visit, even if its day is not given
 
 
 @dataclass(eq=False)
 class Records:
+    """The rows of all tables. `of` holds them by each person's `table_key`."""
+
     of: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
     subjects: dict[str, str] = field(default_factory=dict)  # what each person is called in outputs
     births: dict[str, date] = field(default_factory=dict)  # as an age on a known day implies
     names: dict[str, None] = field(default_factory=lambda: dict.fromkeys(COVARIATES))  # in order
     nameless: list[str] = field(default_factory=list)  # rows without a subject
 
-    def add(self, layout: Layout, date_order: str) -> None:
+    def add(self, layout: TableLayout, date_order: str) -> None:
         """Take in a table's rows."""
         sheet, roles = layout.sheet, layout.roles
         is_download_list = "image_data_id" in sheet.headers
@@ -66,14 +70,14 @@ class Records:
         added = defaultdict(list)
         for where, cells in rows:
             by_role = {role: cells[header] for role, header in roles.items() if header in cells}
-            spelt = by_role.get("subject") or (cells.get("rid") if layout.has_rids else "")
-            if not spelt:
+            subject = by_role.get("subject") or (cells.get("rid") if layout.has_rids else "")
+            if not subject:
                 self.nameless.append(where)
                 continue
-            person = key_of_person(spelt, layout.has_rids)
+            person = table_key(subject, layout.has_rids)
             if person not in self.subjects:
                 number = f"person-{len(self.subjects) + 1}"
-                self.subjects[person] = number if layout.has_names else spelt
+                self.subjects[person] = number if layout.has_names else subject
             values = _values_of(cells, by_role, layout)
             if "scan_date" in by_role:
                 values[SCAN_DAY] = scan_days[by_role["scan_date"]].isoformat()
@@ -94,7 +98,11 @@ class Records:
             self.of[person] += records
 
     def _note_birth(self, person: str, records: list[Record], at_baseline: bool) -> None:
-        """An age on a known day gives the age at any scan. ADNIMERGE repeats the first visit's."""
+        """Estimate a birth date from an age on a known day, to give the age at any scan.
+
+        With `at_baseline`, as in ADNIMERGE, every row repeats the first visit's age, so it is
+        dropped.
+        """
         dated = [(r.day, r) for r in records if r.day and "age" in r.values]
         if not dated:
             return
@@ -103,11 +111,15 @@ class Records:
         if 0 < years < 130:
             born = day - timedelta(float(years) * 365.25)
             self.births[person] = min(born, self.births.get(person, born))
-        for _, record in dated if at_baseline else ():
-            del record.values["age"]
+        if at_baseline:
+            for _, record in dated:
+                del record.values["age"]
 
-    def about(self, scan: Found, name: str) -> list[Record]:
-        """The rows with this value from the scan's session, or nearest visit, or of no visit."""
+    def rows_for(self, scan: FoundScan, name: str) -> list[Record]:
+        """The rows that give a scan its value of `name`.
+
+        They are those of its session, or else of the nearest visit, or else those without a date.
+        """
         records = [record for record in self.of.get(scan.person, ()) if name in record.values]
         if not records:
             return []
@@ -123,13 +135,13 @@ class Records:
         unplaced = not scan.day and not (session and any(r.session for r in records))
         return records if name in _LIFELONG or unplaced else []
 
-    def value(self, scan: Found, name: str) -> str:
-        """What the rows `about` a scan agree on; empty if there are none."""
-        return agreed(self.about(scan, name), name)
+    def value(self, scan: FoundScan, name: str) -> str:
+        """A scan's value of `name`; empty if no row gives one. Rows that disagree raise."""
+        return agreed_value(self.rows_for(scan, name), name)
 
 
 def nearest(records: Sequence[Record], day: date) -> list[Record]:
-    """The rows of the nearest day within reach; of two as near, the earlier."""
+    """The rows of the nearest day within `NEAR_DAYS`; of two equally near days, the earlier."""
     gaps = [(abs(record.day - day), record.day) for record in records if record.day]
     if not gaps:
         return []
@@ -137,8 +149,8 @@ def nearest(records: Sequence[Record], day: date) -> list[Record]:
     return [record for record in records if record.day == best] if gap.days <= NEAR_DAYS else []
 
 
-def agreed(records: Sequence[Record], name: str) -> str:
-    """The one value that these rows give. Rows that differ raise `Unsettled`."""
+def agreed_value(records: Sequence[Record], name: str) -> str:
+    """The one value that these rows give. Rows that differ raise `NoSingleAnswer`."""
     if len(records) == 1:
         return records[0].values[name]
     texts = {label_key(text): text for text in sorted(r.values[name] for r in records)}
@@ -148,7 +160,7 @@ def agreed(records: Sequence[Record], name: str) -> str:
         return min(texts.values(), default="")
     if len(texts) > 1:
         rows = "; ".join(f"{r.where}: {r.values[name].strip()}" for r in records[:6])
-        raise Unsettled(f"rows disagree about its {name} ({rows})")
+        raise NoSingleAnswer(f"rows disagree about its {name} ({rows})")
     return next(iter(texts.values()), "")
 
 
@@ -158,8 +170,8 @@ def session_key(text: str) -> str:
     return label_key(re.split(r"_[a-z]+-", text)[0]).removeprefix("ses-")
 
 
-def _adni_rows(layout: Layout) -> list[tuple[str, dict[str, str]]]:
-    """An ADNI table's rows, less the cells that hold its codes for a missing value."""
+def _adni_rows(layout: TableLayout) -> list[tuple[str, dict[str, str]]]:
+    """An ADNI table's rows, without the cells that hold its codes for a missing value."""
     sheet, codes = layout.sheet, adni_tables.MISSING_CODES
     signed = {h for h in layout.carried if not adni_tables.has_missing_codes(sheet, h)}
     signed -= {*layout.roles.values(), *layout.coded}
@@ -172,20 +184,22 @@ def _adni_rows(layout: Layout) -> list[tuple[str, dict[str, str]]]:
     return rows
 
 
-def _values_of(cells: dict[str, str], by_role: dict[str, str], layout: Layout) -> dict[str, str]:
+def _values_of(
+    cells: dict[str, str], by_role: dict[str, str], layout: TableLayout
+) -> dict[str, str]:
     values = {role: by_role[role] for role in (*COVARIATES, "tracer") if role in by_role}
     if layout.is_adni:
         values["sex"] = adni_tables.sex_named(values.get("sex", ""))
         values["apoe4"] = values.get("apoe4") or adni_tables.apoe4_in(cells)
-    elif adni_tables.MISSING_CODES & {*values.values()} and is_global(
-        person_of(by_role.get("subject", ""))
-    ):  # copied from ADNI's tables, as Clinica does
+    elif adni_site(by_role.get("subject", "")):  # Clinica copies ADNI's codes for missing values
         values = {r: text for r, text in values.items() if text not in adni_tables.MISSING_CODES}
     values |= {name: cells[header] for header, name in layout.carried.items() if header in cells}
     return {name: text for name, text in values.items() if text}
 
 
-def _wording_of(cells: dict[str, str], by_role: dict[str, str], layout: Layout) -> Wording | None:
+def _wording_of(
+    cells: dict[str, str], by_role: dict[str, str], layout: TableLayout
+) -> Wording | None:
     if layout.coded:
         return adni_tables.diagnosis_in(cells, layout.coded)
     text = by_role.get("label") or by_role.get("diagnosis")

@@ -1,4 +1,4 @@
-"""From a folder and its tables to a cohort. Whatever is not in it is in the exclusions."""
+"""Make a cohort from a folder and its tables, and list all that was left out."""
 
 import os
 from collections import Counter
@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from petvit.cohorts.people import adni_site
 from petvit.discovery import adni, bids, loose
-from petvit.discovery.clinical import Clinical, read_clinical
-from petvit.discovery.found import Found, adni_site, pair_anatomy
+from petvit.discovery.clinical import ClinicalTables, read_clinical
+from petvit.discovery.found import FoundScan, pair_anatomy
 from petvit.discovery.labelling import Labelled, add_covariates, label_scans
 from petvit.discovery.levels import keep_one_level
 from petvit.discovery.names import may_be_name
 from petvit.discovery.options import Search
-from petvit.discovery.records import SCAN_DAY, Records, Unsettled, session_key
+from petvit.discovery.records import SCAN_DAY, NoSingleAnswer, Records, session_key
 from petvit.errors import PetvitError, listing
 from petvit.tracers import TRACERS, tracer_in, tracer_named
 
@@ -102,29 +103,27 @@ def _cohort(labelled: Labelled, tracer: str, is_adni: bool) -> pd.DataFrame:
     return cohort
 
 
-def _usable(scans: list[Found]) -> list[Found]:
+def _usable(scans: list[FoundScan]) -> list[FoundScan]:
     return [scan for scan in scans if scan.kind == "pet" and not scan.problem]
 
 
-def _fill_in(scan: Found, records: Records) -> None:
-    """The date and tracer from the tables, where the scan's own place does not give them."""
+def _fill_in(scan: FoundScan, records: Records) -> None:
+    """Take a scan's date and tracer from the tables, if its path and header do not give them."""
     if scan.day is None:
-        with suppress(Unsettled):
+        with suppress(NoSingleAnswer):
             session = session_key(scan.session)
-            own = [
-                r.day
-                for r in records.of.get(scan.person, ())
-                if r.day and r.session and r.session == session
-            ]
+            rows = records.of.get(scan.person, []) if session else []
+            own = [row.day for row in rows if row.day and row.session == session]
             stated = records.value(scan, SCAN_DAY) if scan.kind == "pet" else ""
             scan.day = date.fromisoformat(stated) if stated else min(own, default=None)
     if scan.kind == "pet" and (not scan.tracer or scan.tracer_in_doubt):
-        with suppress(Unsettled):
+        with suppress(NoSingleAnswer):
             if name := records.value(scan, "tracer"):
                 scan.tracer, scan.tracer_in_doubt = tracer_in(name) or name, False
 
 
-def _keep_one_tracer(scans: list[Found], given: str) -> str:
+def _keep_one_tracer(scans: list[FoundScan], given: str) -> str:
+    """Choose the cohort's tracer, and give the scans of other tracers a `problem`."""
     counts = Counter(scan.tracer for scan in scans)
     modelled = [name for name in counts if name in TRACERS]
     if scans and not given and len(modelled) != 1:
@@ -134,7 +133,7 @@ def _keep_one_tracer(scans: list[Found], given: str) -> str:
         raise PetvitError(f"the scans are: {found}; choose with --tracer")
     tracer = tracer_named(given) if given else "".join(modelled)
     for scan in scans:
-        # A console's FDG may be any tracer, unless others in the folder were told from it.
+        # Consoles save FDG by default. It is believed if other headers name the wanted tracer.
         unstated = not scan.tracer or (scan.tracer_in_doubt and tracer not in counts)
         if scan.tracer != tracer and not (unstated and given):
             own = scan.tracer or "not stated by it or by --tracer"
@@ -142,15 +141,11 @@ def _keep_one_tracer(scans: list[Found], given: str) -> str:
     return tracer
 
 
-def _exclusions(scans: list[Found], labelled: Labelled, records: Records) -> pd.DataFrame:
+def _exclusions(scans: list[FoundScan], labelled: Labelled, records: Records) -> pd.DataFrame:
     used = {path for scan in labelled for path in (scan.path, scan.t1, scan.ct)}
+    unpaired = "it belongs to no PET of the cohort"
     rows: list[tuple[str, str, Path | None, str]] = [
-        (
-            scan.subject,
-            scan.session.strip("_"),
-            scan.path,
-            scan.problem or "it belongs to no PET of the cohort",
-        )
+        (scan.subject, scan.session.strip("_"), scan.path, scan.problem or unpaired)
         for scan in scans
         if scan not in labelled and scan.path not in used
     ]
@@ -166,12 +161,14 @@ def _exclusions(scans: list[Found], labelled: Labelled, records: Records) -> pd.
 
 
 def reason_counts(exclusions: pd.DataFrame) -> list[str]:
-    """The commonest first, without the rows that some name."""
+    """A line with the count of each reason for exclusion, the commonest first."""
     counts = Counter(reason.partition(" (")[0] for reason in exclusions["reason"])
     return [f"{count}: {reason}" for reason, count in counts.most_common()]
 
 
-def _nothing_left(scans: list[Found], exclusions: pd.DataFrame, clinical: Clinical) -> str:
+def _nothing_left(
+    scans: list[FoundScan], exclusions: pd.DataFrame, clinical: ClinicalTables
+) -> str:
     message = listing("no scan is left for the cohort", reason_counts(exclusions))
     records, has_names = clinical.records, any(layout.has_names for layout in clinical.layouts)
     if records.subjects and not has_names and not any(scan.person in records.of for scan in scans):

@@ -1,4 +1,4 @@
-"""A table's filled cells, before anything is made of them."""
+"""A table's filled cells, before their columns are interpreted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,10 +53,8 @@ def read_sessions(paths: Sequence[Path]) -> Sheet:
 def _filled(rows: list[tuple[str, dict[str, str]]]) -> list[tuple[str, dict[str, str]]]:
     """The rows without their missing cells. A dash is a value in a column that also has a plus."""
     signed = {header for _, cells in rows for header, text in cells.items() if text == "+"}
-    return [
-        (
-            where,
-            {h: t for h, t in cells.items() if not is_missing(t) or (t == "-" and h in signed)},
-        )
-        for where, cells in rows
-    ]
+
+    def is_value(header: str, text: str) -> bool:
+        return not is_missing(text) or (text == "-" and header in signed)
+
+    return [(where, {h: t for h, t in cells.items() if is_value(h, t)}) for where, cells in rows]

@@ -1,4 +1,4 @@
-"""Hand calls to any pool, and outlast the death of its workers."""
+"""Run calls in a pool, and carry on when one of its workers dies."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -17,7 +17,7 @@ _MOST_DEATHS_IN_A_ROW = 3
 
 @dataclass(frozen=True)
 class Died:
-    """In place of the result of a call that killed its worker, even when it ran alone."""
+    """Stands in for the result of a call that killed its worker even when it ran alone."""
 
     reason = "a worker died on it twice, most likely for lack of memory; give each worker more"
 
@@ -28,7 +28,11 @@ def each(
     pool: Pool,
     say: Callable[[str], None],
 ) -> Iterator[tuple[_Name, _Result | Died]]:
-    """Each named call's result, as it comes. Calls are drawn only as workers need them."""
+    """Yield the name and result of each call, in the order in which they finish.
+
+    `calls` are pairs of a name and the arguments for `function`, and are drawn only as workers need
+    them. Calls whose worker died are repeated one at a time at the end, which `say` tells the user.
+    """
     waiting, suspects = iter(calls), list[tuple[_Name, tuple[Any, ...]]]()
     running: dict[Future[Any], tuple[_Name, tuple[Any, ...]]] = {}
     while True:
@@ -61,7 +65,10 @@ def each(
 def in_order(
     function: Callable[[_Name], _Result], items: Iterable[_Name], pool: Pool
 ) -> Iterator[_Result]:
-    """For a pool in this process."""
+    """Yield `function(item)` for each item in order, with only a few results held at a time.
+
+    The `pool` must be in this process, since dead workers are not handled.
+    """
     running: list[Future[_Result]] = []
     for item in items:
         running.append(pool.submit(function, (item,)))

@@ -45,12 +45,12 @@ def threads(count: int) -> Iterator[None]:
 
 
 class Pool:
-    """Makes each call at once, in this thread."""
+    """The base of all pools, which itself runs each call at once in the calling thread."""
 
     deaths: tuple[type[Exception], ...] = ()  # what a call raises if its worker died
 
     def width(self) -> int:
-        """How many calls to hand over at a time."""
+        """How many calls may be submitted and unfinished at a time."""
         return 1
 
     def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
@@ -62,11 +62,11 @@ class Pool:
         return future.result()
 
     def close(self) -> None:
-        """Stop whatever is still to be done."""
+        """Cancel the calls that have not finished, and release the workers."""
 
 
 class Threads(Pool):
-    """For work that is done inside torch, and shares what is in memory."""
+    """Threads, for work that shares memory and spends its time inside torch or numpy."""
 
     def __init__(self, count: int) -> None:
         self._count, self._limit = count, ExitStack()
@@ -85,7 +85,7 @@ class Threads(Pool):
 
 
 class Processes(Pool):
-    """One worker's death stops them all, so they are started again, and fewer if it recurs."""
+    """Local processes. When one dies all are restarted, and fewer of them if that recurs."""
 
     deaths = (BrokenProcessPool,)
 
@@ -122,7 +122,7 @@ class Processes(Pool):
 
 
 class Cluster(Pool):
-    """Dask itself moves a dead worker's work, and gives up on a call that kills several."""
+    """A Dask cluster. Dask moves a dead worker's calls, and gives up on one that kills several."""
 
     def __init__(self, scheduler: Any, say: Callable[[str], None]) -> None:
         try:
@@ -131,7 +131,7 @@ class Cluster(Pool):
             raise PetvitError("--scheduler needs Dask: pip install distributed") from None
         self.deaths, self._own, self._say = (KilledWorker,), isinstance(scheduler, str), say
         self._waiting = False
-        if self._own:  # it would log tracebacks beside petvit's own message
+        if self._own:  # the client would log tracebacks beside petvit's own message
             logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self._client = (
@@ -191,5 +191,5 @@ class Cluster(Pool):
 
 
 def _packed(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, bytes]:
-    """As bytes, so that only a worker of the same version opens the call."""
+    """The arguments of `perform`. The call is pickled, so that the version is checked first."""
     return installation(), pickle.dumps((function, arguments))

@@ -19,7 +19,7 @@ def say(text: str) -> None:
 
 @contextmanager
 def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each of `total` steps."""
+    """Show the progress of `total` steps, if `show`. Yields a function to call after each step."""
     console = Console(stderr=True, quiet=not show or not total)
     columns = title.ljust(16), BarColumn(), MofNCompleteColumn()
     remaining = TimeRemainingColumn(elapsed_when_finished=True)
@@ -38,11 +38,10 @@ def stage(title: str, total: int, show: bool) -> Iterator[Callable[[], None]]:
             bar.update(task, advance=1, clock="remaining" if done < total else "")
             if live or console.quiet:
                 return
+            is_due = now - logged >= max(_LOG_EVERY_S, (now - start) / 10)
             if done == total:
                 say(f"{title}: {done}/{total} in {timedelta(seconds=round(now - start))}")
-            elif now - logged >= max(_LOG_EVERY_S, (now - start) / 10) and done >= min(
-                20, total / 10
-            ):
+            elif is_due and done >= min(20, total / 10):  # fewer steps give a poor estimate
                 seconds = round((now - start) / done * (total - done))
                 say(f"{title}: {done}/{total}, {timedelta(seconds=seconds)} remaining")
                 logged = now

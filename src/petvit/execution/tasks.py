@@ -25,7 +25,10 @@ def installation() -> str:
 
 
 def perform(caller: str, call: bytes) -> Any:
-    """Make a pickled call on one thread, as every worker does, so that all get the same result."""
+    """Run a pickled call in a worker, on one thread so that every worker gives the same result.
+
+    `caller` is the `installation` of the process that sent the call.
+    """
     if caller != installation():
         raise PetvitError("a worker has another version of petvit; install the same one everywhere")
     function, arguments = pickle.loads(call)
@@ -39,7 +42,7 @@ def perform(caller: str, call: bytes) -> Any:
 
 
 def serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent process, and exit if that is killed."""
+    """Set up a worker process, which ignores Ctrl-C and exits if its `parent` process is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:

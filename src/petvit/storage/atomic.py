@@ -34,7 +34,7 @@ def is_partial(path: Path) -> bool:
 
 
 def sweep(folder: Path) -> None:
-    """Remove what killed jobs left half written. A recent file may be a living job's."""
+    """Remove the partial files of killed jobs, but no recent one, which may still be written to."""
     for path in filter(is_partial, folder.glob(".*.partial")):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:

@@ -16,7 +16,7 @@ from petvit.storage.atomic import replacing, sweep
 
 
 def key_of(*parts: Any) -> str:
-    """A key for arrays, and any values that JSON can hold."""
+    """A hash of any arrays and values that JSON can hold, for use as a cache key."""
     text = json.dumps(parts, sort_keys=True, default=lambda a: sha256(a.tobytes()).hexdigest())
     return sha256(text.encode()).hexdigest()[:32]
 
@@ -28,11 +28,12 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
-    """None if the file is absent or damaged. No array is parsed before its checksum is."""
+    """The arrays of an `.npz` file, read after their checksums; None if it is absent or damaged."""
     with suppress(Exception):  # a changed byte can raise nearly any error
         content = path.read_bytes()
-        archive, listed = zipfile.ZipFile(io.BytesIO(content)), content[-12:-10]
-        if len(archive.namelist()) == int.from_bytes(listed, "little"):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        stated_count = int.from_bytes(content[-12:-10], "little")  # in the zip's last record
+        if len(archive.namelist()) == stated_count:
             return {
                 name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
                 for name in archive.namelist()
@@ -42,6 +43,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder with an `.npz` file of arrays for each key."""
+
     folder: Path
     used: set[str] = field(default_factory=set)  # the files that this command has needed
 
@@ -49,7 +52,7 @@ class Cache:
         return (self.folder / f"{key}.npz").exists()
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:
-        """A damaged entry counts as missing."""
+        """The arrays under a key, or None if the entry is missing or damaged."""
         self.used.add(f"{key}.npz")
         return read_arrays(self.folder / f"{key}.npz")
 
@@ -57,14 +60,14 @@ class Cache:
         write_arrays(self.folder / f"{key}.npz", arrays)
 
     def array(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """Computed and kept, unless it is there."""
+        """The array under a key, which is computed and stored first if it is missing."""
         if not (arrays := self.get(key)):
             self.put(key, arrays := {"array": compute()})
         return arrays["array"]
 
     @property
     def training(self) -> Path:
-        """For slices, checkpoints and trained networks."""
+        """The folder of training slices, checkpoints and trained networks."""
         return self.folder / "training"
 
     def sweep(self) -> None:

@@ -1,4 +1,4 @@
-"""A column of dates in any one spelling."""
+"""Read a column of dates that all follow one format, whichever that is."""
 
 import re
 from collections.abc import Iterable
@@ -7,18 +7,10 @@ from datetime import date, datetime, timedelta
 from petvit.errors import PetvitError
 
 ORDERS = ("day-first", "month-first", "year-first")
-# Spellings, once times are gone and separators are spaces, under the order that each follows.
+_WITH_MONTH_NAMES = ("%Y %b %d", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y")
+# Formats by the order that they assume, once times are gone and separators are spaces.
 _FORMS = {
-    "": [
-        "%Y %m %d",
-        "%Y%m%d",
-        "%Y %b %d",
-        "%d %b %Y",
-        "%d %b %y",
-        "%b %d %Y",
-        "%b %d %y",
-        "serial",
-    ],
+    "": ["%Y %m %d", "%Y%m%d", *_WITH_MONTH_NAMES, "serial"],
     "day-first": ["%d %m %Y", "%d %m %y"],
     "month-first": ["%m %d %Y", "%m %d %y"],
     "year-first": ["%y %m %d"],
@@ -27,11 +19,14 @@ _TIME = re.compile(r"[T\s,_]+\d{1,2}[:_]\d\d.*$")
 
 
 def read_dates(texts: Iterable[str], where: str, order: str = "") -> dict[str, date]:
-    """The date that each text means. `order` decides where the spelling leaves it open."""
+    """The date that each text means. `where` names the column in errors.
+
+    `order` is one of `ORDERS`, and is needed only where day and month could be either way round.
+    """
     words = {text: _words(text) for text in dict.fromkeys(texts)}
     readings, nearest = {}, dict[str, date]()
     for name, forms in _FORMS.items():
-        if name == "year-first" != order:
+        if name == "year-first" and order != "year-first":
             continue
         for form in forms:
             reading = _read(words, form)
@@ -53,6 +48,7 @@ def read_dates(texts: Iterable[str], where: str, order: str = "") -> dict[str, d
 
 
 def _words(text: str) -> str:
+    """The numbers and month abbreviation of a date, separated by spaces and without any time."""
     parts = re.findall(r"\d+|[a-z]+", _TIME.sub("", text).casefold())
     return " ".join(
         part[:3] if part.isalpha() else part
@@ -62,16 +58,16 @@ def _words(text: str) -> str:
 
 
 def _read(words: dict[str, str], form: str) -> dict[str, date]:
-    """As many as follow the form, up to the first that does not."""
+    """The dates of the texts that follow a format, up to the first text that does not."""
     dates = {}
     for text, spelt in words.items():
         try:
             if form == "serial":  # a spreadsheet's count of days
                 day = date(1899, 12, 30) + timedelta(int(spelt) if len(spelt) == 5 else 0)
-            else:
-                day = datetime.strptime(
-                    spelt if len(spelt) >= 8 or " " in spelt else "", form
-                ).date()
+            elif len(spelt) >= 8 or " " in spelt:
+                day = datetime.strptime(spelt, form).date()
+            else:  # a short run of digits, which strptime would split at a guess
+                break
         except ValueError:
             break
         if not 1900 <= day.year <= 2100:

@@ -33,7 +33,10 @@ def file_hash(path: Path) -> str:
 
 
 def stamp(path: str | Path) -> Stamp:
-    """Size, inode and times; zeros if there is no file. No program can set the last time back."""
+    """A file's size, inode and times, which change with its content; zeros if it is absent.
+
+    The last is the time of the inode's change, which no program can set back.
+    """
     try:
         status = os.stat(path)  # noqa: PTH116 (called for millions of files)
     except OSError:
@@ -42,5 +45,5 @@ def stamp(path: str | Path) -> Stamp:
 
 
 def is_settled(stamp: Stamp) -> bool:
-    """Whether any later change must show in the stamp. One within the same tick would not."""
+    """Whether a stamp is old enough that a further change would get a later time."""
     return stamp[-1] < time.time_ns() - _SETTLED_NS

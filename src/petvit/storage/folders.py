@@ -12,15 +12,15 @@ from petvit.storage.files import write_text
 from petvit.storage.locks import locked
 
 _OWNER, _LOCK = ".petvit", ".petvit.lock"
-_LEFT_BY_SYSTEMS = ("thumbs.db", "desktop.ini", "lost+found", "icon\r", "@eadir")  # as hidden files
-_FOLLOWERS = {"preprocess": ("run", "pretrain")}  # which may carry on in its folder
+_LEFT_BY_SYSTEMS = ("thumbs.db", "desktop.ini", "lost+found", "icon\r", "@eadir")  # not the user's
+_FOLLOWERS = {"preprocess": ("run", "pretrain")}  # commands that may reuse its folder
 _ADVICE = dict.fromkeys(
     (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "the disk or your quota is full; make room"
 ) | dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "it is read-only; allow writing")
 
 
 def output_folder(path: str | Path, command: str) -> Path:
-    """The full path, if the command may write there."""
+    """The absolute path of an output folder, or an error if the `command` may not write there."""
     folder = Path(path).expanduser().resolve()
     with writing(folder):
         if folder.is_file():
@@ -46,7 +46,7 @@ def output_folder(path: str | Path, command: str) -> Path:
 
 @contextmanager
 def claim(path: str | Path, command: str, alone: bool = True) -> Iterator[Path]:
-    """Hold a folder for one command. Jobs that only add to the cache need not be `alone` in it."""
+    """Create and lock a command's output folder. Jobs that are not `alone` in it take no lock."""
     folder = output_folder(path, command)
     lock = locked(folder / _LOCK, wait=False) if alone else nullcontext()
     with writing(folder):
@@ -63,7 +63,7 @@ def claim(path: str | Path, command: str, alone: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn the system's refusal into advice."""
+    """Turn an `OSError` from writing below `path` into an error that says what to do."""
     try:
         yield
     except OSError as error:

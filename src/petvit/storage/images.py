@@ -10,15 +10,15 @@ def nifti_gz(image: nib.Nifti1Image) -> bytes:
 
 
 def compact_nifti_gz(image: nib.Nifti1Image) -> bytes:
-    """As 16-bit integers with a scale. Zero stays zero."""
+    """The `.nii.gz` bytes of an image as scaled 16-bit integers, in which zero stays zero."""
     voxels = np.asarray(image.dataobj)
     scale = float(max(voxels.max(), -voxels.min())) / 2000 or 1.0  # finer steps only compress worse
-    stored = nib.Nifti1Image(
-        np.rint(voxels / scale).astype(np.int16), None, image.header, dtype="i2"
-    )
+    integers = np.rint(voxels / scale).astype(np.int16)
+    stored = nib.Nifti1Image(integers, None, image.header, dtype="i2")
     stored.header.set_slope_inter(scale, 0)
     return nifti_gz(stored)
 
 
 def voxels_of(content: bytes) -> np.ndarray:
+    """The voxels, as float32, of the `.nii.gz` file with this content."""
     return nib.Nifti1Image.from_bytes(igzip.decompress(content)).get_fdata(dtype=np.float32)

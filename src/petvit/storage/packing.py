@@ -14,7 +14,10 @@ UNPACKED = {"packed": False}
 
 
 def pack(value: Any, folder: Path) -> dict[str, np.ndarray]:
-    """For dataclasses of tables, arrays, plain values, and paths inside the `folder`."""
+    """Turn a result into arrays that `unpack` restores.
+
+    It may hold dataclasses, tables, arrays, plain values, and paths inside the `folder`.
+    """
     arrays: dict[str, np.ndarray] = {}
 
     def tree(part: Any) -> Any:
@@ -45,6 +48,8 @@ def pack(value: Any, folder: Path) -> dict[str, np.ndarray]:
 
 
 def unpack(arrays: dict[str, np.ndarray], folder: Path) -> Any:
+    """Restore what `pack` was given, with its paths inside the `folder`."""
+
     def value(tree: Any) -> Any:
         match tree:
             case ["array", name]:
@@ -66,9 +71,8 @@ def unpack(arrays: dict[str, np.ndarray], folder: Path) -> Any:
             case [name, packed]:
                 module, _, name = name.partition(":")
                 kind = getattr(sys.modules[module], name)
-                if not (
-                    module.startswith("petvit.") and isinstance(kind, type) and is_dataclass(kind)
-                ):
+                is_ours = module.startswith("petvit.")
+                if not (is_ours and isinstance(kind, type) and is_dataclass(kind)):
                     raise ValueError(f"{name} is no result")
                 return kind(*value(packed))
         return tree

@@ -17,7 +17,7 @@ from petvit.errors import PetvitError
 
 MAX_ROWS = 500_000  # that are not empty
 MAX_CELLS = 50_000_000  # in a sheet, empty ones included
-MAX_MB = 256  # a workbook's, once it is unpacked
+MAX_MB = 256  # of a text file, or of an unpacked workbook
 END = "\uffff"  # put after the last line; it lands in a cell if a quote is left open
 
 Rows = Iterator[list[Any]]
@@ -29,7 +29,7 @@ _ROWS_IN_EXCEL = 2**20
 
 @contextmanager
 def readings(path: Path) -> Iterator[list[Rows]]:
-    """The rows of each sheet of a workbook, or of a text file under each separator."""
+    """Yield each way to read a file as rows: by a workbook's sheets, or by a text's separators."""
     try:
         if path.suffix.casefold() == ".xlsx":
             from openpyxl import load_workbook  # slow to import, and seldom needed

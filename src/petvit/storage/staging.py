@@ -15,25 +15,28 @@ from typing import Any
 from petvit.errors import PetvitError
 from petvit.storage.files import stamp, write_text
 
-_DRAFT, _LEDGER = ".petvit.draft", ".petvit.json"
+_STAGING, _LEDGER = ".petvit.draft", ".petvit.json"
 
 
 class StagingFolder:
-    """`draft / name` is where to write what will be `folder / name`.
+    """A hidden folder in which `staging / name` is written, to become `folder / name` later.
 
-    Only such files and retired ones are touched, so what a user has put beside them stays.
+    Only those files and retired ones are touched, so what a user has put beside them stays.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.root = folder, folder / _DRAFT
-        self.files: dict[str, str] = {}  # the results' names, and any key of what they came from
+        self.folder, self.root = folder, folder / _STAGING
+        self.files: dict[str, str] = {}  # each result's name, with the key of its source if any
         self._retired: set[str] = set()
 
     def __truediv__(self, name: str) -> Path:
         return self.root / name
 
     def keeps(self, key: str, *names: str) -> bool:
-        """Whether the old files came from this key and are untouched. If not, write them."""
+        """Whether the old files of these `names` were made from `key`, and are unchanged.
+
+        If so they stay as results; otherwise the caller must write them.
+        """
         self.files |= dict.fromkeys(names, key)
         return all(self._ledger.get(name) == [key, stamp(self.folder / name)] for name in names)
 
@@ -42,13 +45,17 @@ class StagingFolder:
         self._retired.update(names)
 
     def retire_like(self, folder: str, pattern: str) -> None:
+        """Retire the old files in a subfolder whose whole names match a regular expression."""
         names = [path.name for path in (self.folder / folder).glob("*")]
         self.retire(*(f"{folder}/{name}" for name in names if re.fullmatch(pattern, name)))
 
     @contextmanager
     def writing(self, inputs: Collection[Path]) -> Iterator[None]:
-        """The caller must be alone in the folder."""
-        shutil.rmtree(self.root, ignore_errors=True)  # a killed job's
+        """Move what is written inside this block into place at its end, unless it raises.
+
+        The caller must hold the folder's lock. Overwriting any of the `inputs` is an error.
+        """
+        shutil.rmtree(self.root, ignore_errors=True)  # a killed job may have left one
         try:
             self.root.mkdir()
             yield
@@ -82,7 +89,7 @@ class StagingFolder:
         except KeyboardInterrupt:  # too late to keep the old results
             self._replace(stale, moves)
         ledger = {name: [key, stamp(self.folder / name)] for name, key in self.files.items() if key}
-        with suppress(OSError):  # it only saves time
+        with suppress(OSError):  # without the ledger, files are only written again
             write_text(self.folder / _LEDGER, json.dumps(ledger))
 
     def _replace(self, stale: list[str], moves: list[tuple[Path, Path]]) -> None:
@@ -100,6 +107,7 @@ class StagingFolder:
 
 
 def _moves(new: Path, old: Path) -> Iterator[tuple[Path, Path]]:
+    """The renames that merge a new file or folder into the old one."""
     if not old.exists() or (new.is_file() and old.is_file()):
         yield new, old
     elif new.is_dir() and old.is_dir():

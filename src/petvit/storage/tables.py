@@ -14,7 +14,7 @@ from petvit.storage.files import write_text
 from petvit.storage.sheets import END, Rows, check_rows, readings
 
 Required = Sequence[str | tuple[str, ...]]
-"""Columns; a tuple is any one of its names."""
+"""The columns that a table must have. Of a tuple of names, any one is enough."""
 
 Records = tuple[list[str], dict[int, dict[str, str]]]
 

@@ -1,0 +1,16 @@
+from .commands.cohort import cohort as cohort
+from .commands.compare import compare as compare
+from .commands.demo import demo as demo
+from .commands.predict import predict as predict
+from .commands.preprocess import preprocess as preprocess
+from .commands.pretrain import pretrain as pretrain
+from .commands.run import run as run
+from .commands.simulate import simulate as simulate
+from .commands.update import update as update
+from .commands.weights import weights as weights
+from .errors import LeakageError as LeakageError
+from .errors import PetvitError as PetvitError
+from .estimators.elm import ELMClassifier as ELMClassifier
+from .estimators.vote import SliceVote as SliceVote
+from .model.saving import load_model as load_model
+from .recipe import load_recipe as load_recipe
