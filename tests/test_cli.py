@@ -40,6 +40,8 @@ def test_help_and_usage_errors_do_not_import_torch(arguments, status):
     assert "torch" not in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.draws
 def test_the_demo_with_real_weights_then_predict_in_a_new_process(other_study, tmp_path):
     demo = invoke("demo", "-o", tmp_path / "demo", "--people", 10)
     assert demo.exit_code == 0
@@ -58,6 +60,17 @@ def test_the_demo_with_real_weights_then_predict_in_a_new_process(other_study, t
     here = petvit.predict(model, scans, tmp_path / "here", progress=False).predictions
     assert list(there["p_AD"]) == pytest.approx(list(here["p_AD"]), abs=1e-6)
     assert there["p_AD"][0] < there["p_AD"][1]
+
+
+def test_the_demo_simulates_a_cohort_and_runs_it(backbone, quiet, tmp_path):
+    settings = ["--set", f"encoder.backbone={backbone}", "--set", "evaluate.folds=3"]
+    demo = invoke("demo", "-o", tmp_path, "--people", 6, "--cache", quiet["cache"], *settings)
+    assert demo.exit_code == 0 and "SIMULATED" in demo.stdout
+    cohort, predictions = (
+        pd.read_csv(tmp_path / name, sep="\t")
+        for name in ("simulated/cohort.tsv", "predictions.tsv")
+    )
+    assert len(cohort) == 6 and list(predictions["subject"]) == list(cohort["subject"])
 
 
 def test_weights_that_cannot_be_downloaded_get_advice(simulated, tmp_path):

@@ -11,6 +11,8 @@ import petvit
 from petvit.execution import pools
 from petvit.storage.tables import write_table
 
+pytestmark = pytest.mark.slow
+
 
 def same_results(ours, theirs):
     for name in ("predictions.tsv", "regions.tsv", "regional_means.tsv"):

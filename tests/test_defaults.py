@@ -2,7 +2,9 @@
 
 import errno
 import json
+import shutil
 import warnings
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -57,11 +59,10 @@ def test_an_equation_holds_near_its_own_window(tracer, minutes, given):
     assert (why_no_centiloid(tracer, False, minutes) == "") == given
 
 
-def test_no_centiloid_on_an_assumed_tracer_or_at_the_wrong_time(small, quiet, tmp_path):
-    made = petvit.simulate(tmp_path / "scans", tracer="fbb", people=6, progress=False)
+def test_no_centiloid_on_an_assumed_tracer_or_at_the_wrong_time(amyloid, small, quiet, tmp_path):
     options = small | {"settings": small["settings"] | {"evaluate.folds": 3}}
-    model = petvit.run(made.cohort, tmp_path / "run", **options).model
-    scan = tmp_path / "scans/scans/sub-001_ses-1_pet.nii.gz"
+    model = petvit.run(amyloid, tmp_path / "run", **options).model
+    scan = Path(shutil.copy(amyloid["pet"][0], tmp_path))
 
     assumed = petvit.predict(model, scan, tmp_path / "new", **quiet)
     assert "fbb, was assumed" in str(assumed)

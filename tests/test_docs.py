@@ -39,7 +39,8 @@ def blocks(page, language):
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     lines += re.findall(r"`(petvit compare [^`]* --cohort [^`]*)`", PAGES[page].read_text())
-    return [shlex.split(line, comments=True) for line in lines if not line.startswith("make")]
+    installing = ("make", "python3 -m venv", ".venv/bin/pip")
+    return [shlex.split(line, comments=True) for line in lines if not line.startswith(installing)]
 
 
 @pytest.fixture
@@ -112,6 +113,8 @@ def execute(words, cache, address):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.slow
+@pytest.mark.draws
 def test_the_commands_of_a_page(page, home, everyone, quiet):
     if page == "recipes":  # ten folds
         write_table(home / "cohort.tsv", ten_a_class(everyone))
@@ -129,6 +132,7 @@ def ten_a_class(everyone):
     return everyone[:20].assign(subject=[f"p{number}" for number in range(20)])
 
 
+@pytest.mark.slow
 def test_the_python_page_in_a_notebook(tmp_path):
     cells = [nbformat.v4.new_code_cell(code) for code in [*blocks("python", "python"), "study"]]
     book = nbformat.v4.new_notebook(cells=cells)
@@ -139,12 +143,14 @@ def test_the_python_page_in_a_notebook(tmp_path):
     assert len(book.cells[0].outputs) < 30
 
 
+@pytest.mark.slow
 def test_the_transform_example(home):
     exec(blocks("outputs", "python")[0], names := {})
     ours, theirs = map(sitk.GetArrayFromImage, (sitk.ReadImage(names["image"]), names["warped"]))
     assert pd.Series(ours[ours > 0]).corr(pd.Series(theirs[ours > 0])) > 0.85
 
 
+@pytest.mark.slow
 def test_the_slurm_example(home, monkeypatch):
     for name, script in (("sbatch", SBATCH), ("scancel", "#!/bin/sh\n")):
         (home / name).write_text(script)

@@ -117,9 +117,10 @@ def test_z_scores_are_against_the_controls_scaled_to_the_pons(
     assert new.regions.set_index("region")["z"]["Angular_L"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_a_scan_unlike_any_in_training_gets_no_probability(trained, quiet, tmp_path, monkeypatch):
-    amyloid = petvit.simulate(tmp_path / "fbb", tracer="fbb", people=2, progress=False)
-    images = [amyloid.cohort.parent / pet for pet in amyloid.truth["pet"]]
+def test_a_scan_unlike_any_in_training_gets_no_probability(
+    trained, amyloid, quiet, tmp_path, monkeypatch
+):
+    images = list(amyloid["pet"][:2])
     new = petvit.predict(trained.folder, images, tmp_path / "new", **quiet)
     assert new.predictions.empty and new.failed["reason"].str.contains("the contrast is").all()
 

@@ -27,6 +27,7 @@ def alive(process):
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_stopped_at_each_stage_it_ends_with_the_same_predictions(command, trained, tmp_path):
     out = tmp_path / "out"
     moments = [
@@ -57,6 +58,7 @@ def test_stopped_at_each_stage_it_ends_with_the_same_predictions(command, traine
     assert not (out / ".petvit.draft").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_a_second_run_leave_earlier_results(command, training, small, tmp_path):
     out = petvit.run(training[:12], tmp_path / "out", **small).folder
     before, command = contents(out), [*command, "--cache", small["cache"]]
@@ -78,6 +80,7 @@ def test_a_full_disk_and_a_second_run_leave_earlier_results(command, training, s
     assert len(pd.read_csv(out / "predictions.tsv", sep="\t")) == len(training)
 
 
+@pytest.mark.slow
 def test_a_read_only_output(training, quiet, tmp_path):
     out = petvit.preprocess(training[:1], tmp_path / "out", **quiet).folder
     before, scans = contents(out), [*training["pet"][:2], "--tracer", "fdg"]
@@ -92,6 +95,7 @@ def test_a_read_only_output(training, quiet, tmp_path):
         assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_a_scan_that_kills_its_worker_fails_alone(training, quiet, tmp_path):
     table = training[:9].astype(object)
     table.at[1, "pet"] = fatal_scan(training["pet"][1])

@@ -38,6 +38,7 @@ def test_a_model_holds_no_pickle_name_or_path(trained, backbone):
         assert text.encode() not in content
 
 
+@pytest.mark.draws
 def test_an_external_test_leaves_out_and_names_training_people(
     trained, everyone, other_study, quiet, tmp_path
 ):
@@ -73,6 +74,7 @@ def test_an_external_test_leaves_out_and_names_training_people(
         assert "Training prevalence: CN 50.0%, AD 50.0%" in text
 
 
+@pytest.mark.draws
 def test_scores_cover_only_labelled_scans_and_none_stay_behind(
     trained, other_study, quiet, tmp_path
 ):
@@ -105,11 +107,8 @@ def test_what_does_not_match_the_model_is_refused(
     assert len(predict(settings={"encoder.backbone": backbone}).predictions) == 4
 
 
-def test_amyloid_passed_off_as_fdg_gets_no_probability(trained, quiet, tmp_path):
-    made = petvit.simulate(tmp_path / "amyloid", tracer="fbb", people=1, progress=False)
-    result = petvit.predict(
-        trained.folder, made.cohort.parent / made.truth["pet"][0], tmp_path / "out", **quiet
-    )
+def test_amyloid_passed_off_as_fdg_gets_no_probability(trained, amyloid, quiet, tmp_path):
+    result = petvit.predict(trained.folder, amyloid["pet"][0], tmp_path / "out", **quiet)
     assert "check the tracer" in result.failed["reason"][0]
     assert pd.read_csv(result.folder / "predictions.tsv", sep="\t").empty
 

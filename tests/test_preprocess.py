@@ -1,4 +1,5 @@
 import json
+from functools import cache
 from itertools import permutations, product
 
 import nibabel as nib
@@ -17,7 +18,7 @@ from petvit.errors import ScanError
 from petvit.preprocessing.centiloid import centiloid_metrics
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.preprocessing.pipeline import normalise
-from petvit.scans.reading import read_scan
+from petvit.scans.reading import read_pet, read_scan
 from petvit.scans.scan import Scan
 from petvit.simulation.heads import Tissue, invent_head
 from petvit.simulation.scanner import acquire
@@ -34,6 +35,12 @@ def head():
 def take(head, tracer, severity=0.0, scale=1.0):
     rng = np.random.default_rng(1)
     return acquire(head, paint(head, tracer, severity, rng) * scale, rng)
+
+
+@pytest.fixture(scope="module")
+def usual(head):
+    """Gives the result for the head's healthy scan with a tracer, which is fitted only once."""
+    return cache(lambda tracer: normalise(take(head, tracer).scan, tracer, SETTINGS))
 
 
 def as_image(scan):
@@ -58,9 +65,15 @@ def test_left_stays_left_in_all_48_axis_orders_and_flips(head, tmp_path):
         nib.Nifti1Image(voxels.astype(np.int16), affine * [*flips, 1]).to_filename(paths[-1])
     assert len({nib.aff2axcodes(nib.load(path).affine) for path in paths}) == 48
 
-    result = petvit.preprocess(paths, tmp_path / "out", tracer="fdg", progress=False)
+    [first], *others = (read_pet(path, "fdg").scans for path in paths)
+    for [other] in others:
+        np.testing.assert_array_equal(other.voxels, first.voxels)
+        np.testing.assert_allclose(other.affine, first.affine, atol=1e-4)
+
+    # All are read as the same scan, so one of each axis order is enough for the rest of the way.
+    result = petvit.preprocess(paths[::9], tmp_path / "out", tracer="fdg", progress=False)
     means = result.regional_means
-    assert len(means) == 48
+    assert len(means) == 6
     assert (means["Angular_L"] < 0.7 * means["Angular_R"]).all()
     assert (means.iloc[:, 2:].std() < 0.002).all()
     for name in result.scans["image"]:
@@ -103,17 +116,18 @@ def test_simulated_tissues_land_on_the_atlas(trained, simulated):
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
-def test_any_pose_and_unit_give_the_same_result(head, tracer, trained):
+def test_any_pose_and_unit_give_the_same_result(head, usual, tracer, trained):
     scan = take(head, tracer).scan
     turned = moved(Scan(scan.voxels * 1e-9, scan.affine), np.random.default_rng(0))
-    first, second = (normalise(s, tracer, SETTINGS) for s in (scan, turned))
+    first, second = usual(tracer), normalise(turned, tracer, SETTINGS)
     np.testing.assert_allclose(regional(second), regional(first), rtol=0.03)
     prints = (r.fingerprint[None] for r in (first, second))
     assert same_scan(*prints, trained.model.roster.fingerprints)
 
 
-def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head):
-    results = [normalise(take(head, "fbb", load).scan, "fbb", SETTINGS) for load in (0, 0.5, 1)]
+def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head, usual):
+    results = [usual("fbb")]
+    results += [normalise(take(head, "fbb", load).scan, "fbb", SETTINGS) for load in (0.5, 1)]
     for result in results:
         assert result.suvr.volume[centiloid_voi("WhlCbl")].mean() == pytest.approx(1, abs=1e-5)
     low, middle, high = (result.qc_metrics["cortical_suvr"] for result in results)
@@ -123,9 +137,9 @@ def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head):
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
-def test_a_scan_gets_only_what_it_still_needs(head, tracer):
+def test_a_scan_gets_only_what_it_still_needs(head, usual, tracer):
     scan = take(head, tracer).scan
-    sharp = normalise(scan, tracer, SETTINGS)
+    sharp = usual(tracer)
     in_mni = normalise(Scan(MNI.smooth(sharp.warped, 6), MNI.affine), tracer, SETTINGS, 6, True)
     np.testing.assert_allclose(in_mni.warp.positions(), MNI.points(), atol=1e-3)
     as_adni = normalise(Scan(scan.grid.smooth(scan.voxels, 8), scan.affine), tracer, SETTINGS, 8)
@@ -144,11 +158,11 @@ def test_a_blurred_strongly_positive_average_in_mni_space_keeps_its_suvr():
     assert result.qc_metrics["cortical_suvr"] == pytest.approx(true, rel=0.03)
 
 
-def test_nans_around_the_head_and_negative_voxels_change_little(head):
+def test_nans_around_the_head_and_negative_voxels_change_little(head, usual):
     scan = take(head, "fdg").scan
     air = scan.voxels < 0.02 * scan.voxels.max()
     streaks = np.random.default_rng(0).normal(0, 0.03 * scan.voxels.max(), air.shape)
-    clean = regional(normalise(scan, "fdg", SETTINGS))
+    clean = regional(usual("fdg"))
     for voxels in (np.where(air, np.nan, scan.voxels), scan.voxels + streaks.astype(np.float32)):
         result = normalise(Scan(voxels, scan.affine), "fdg", SETTINGS)
         np.testing.assert_allclose(regional(result), clean, rtol=0.03)
@@ -167,15 +181,15 @@ def test_a_ct_given_as_the_pet_is_refused_as_such(head):
 
 
 @pytest.mark.parametrize("tilt", [0, 0.3])
-def test_a_padded_cut_through_the_cerebellum_is_harmless_or_refused(head, tilt):
+def test_a_padded_cut_through_the_cerebellum_is_harmless_or_refused(head, usual, tilt):
     taken = take(head, "fbb")
     scan, points = taken.scan, taken.scan.grid.points()
     tissue = scan.grid.resample(head.tissue, taken.pose @ head.grid.affine, order=0)
     height = points[..., 2] - tilt * points[..., 1]
     height -= height[tissue == Tissue.CEREBELLAR_GREY].min()
-    whole, shaved, cut = (
-        normalise(Scan(scan.voxels * (height > mm), scan.affine), "fbb", SETTINGS)
-        for mm in (-99, 5, 30)
+    whole = usual("fbb")
+    shaved, cut = (
+        normalise(Scan(scan.voxels * (height > mm), scan.affine), "fbb", SETTINGS) for mm in (5, 30)
     )
     assert shaved.qc_metrics["cortical_suvr"] == pytest.approx(
         whole.qc_metrics["cortical_suvr"], rel=0.02

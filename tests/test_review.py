@@ -136,6 +136,7 @@ def test_the_checks_find_what_was_put_there(study):
         assert (result.folder / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.draws
 def test_each_site_is_left_out_in_turn(training, small, tmp_path):
     options = small | {"settings": small["settings"] | {"evaluate.by_site": True}}
     table = training.assign(site=["A"] * 6 + ["b"] * 5 + ["B"] * 4 + ["C"])
@@ -147,6 +148,8 @@ def test_each_site_is_left_out_in_turn(training, small, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.slow
+@pytest.mark.draws
 def test_in_a_browser_text_stays_text_and_the_sliders_move(study, quiet, tmp_path):
     table, result = study
     new = petvit.predict(result.folder, table[:2], tmp_path / "new", **quiet)

@@ -135,6 +135,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.draws
 def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
     labels = ["<i>well</i>", "=1+1", "$\\ill$ [red]"]
     subjects = [

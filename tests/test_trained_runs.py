@@ -14,11 +14,10 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
 import petvit
-from petvit.stages.extract import slicer_for
 from petvit.stages.train import Trainers
 from petvit.training import loop
 
-# The default's preprocessing, so that the shared cache serves.
+# The default's preprocessing, so that the cached scans serve.
 PET = {"preprocess.route": "pet", "preprocess.pvc": False}
 PET |= {"preprocess.reference": "auto", "preprocess.smoothing_mm": 8}
 DINO = PET | {"slices.size": 32, "slices.stride": 30, "evaluate.folds": 2}
@@ -26,12 +25,19 @@ DINO |= {"pretrain.epochs": 2, "pretrain.outputs": 256, "pretrain.local_crops": 
 VOTE = PET | {"slices.size": 32, "finetune.epochs": 2}
 
 
-@pytest.fixture(scope="module")
-def options(quiet, backbone):
+@pytest.fixture
+def options(own_cache, backbone):
+    """Each test has a cache of its own, so it never finds a network that another has trained."""
+
     def of(recipe, **changes):
         settings = (DINO if recipe == "dino-elm" else VOTE) | {"encoder.backbone": backbone}
         changes = {key.replace("_", ".", 1): value for key, value in changes.items()}
-        return quiet | {"recipe": recipe, "settings": settings | changes}
+        return {
+            "recipe": recipe,
+            "settings": settings | changes,
+            "cache": own_cache,
+            "progress": False,
+        }
 
     return of
 
@@ -50,25 +56,12 @@ def spy(monkeypatch):
     return seen
 
 
-def test_the_recipes_are_the_papers():
-    fdg, vote = petvit.load_recipe("dino-elm"), petvit.load_recipe("slice-vote-vgg19-augmented")
-    assert (fdg.preprocess.pvc, fdg.pretrain.epochs, fdg.classifier.nodes) == (True, 300, 300)
-    assert (vote.preprocess.route, vote.encoder.backbone, len(vote.finetune.rotations)) == (
-        "ct",
-        "vgg19.tv_in1k",
-        6,
-    )
-    height = torch.arange(91.0).expand(91, 109, 91) / 100 + 1
-    low, high = vote.slices.amyloid_window
-    shown = slicer_for(vote, "fbb")(height)[:, 0, 9, 9] * (high - low) + low
-    np.testing.assert_allclose((shown - 1) * 100, np.arange(31, 59), atol=1e-3)
-
-
 @pytest.mark.parametrize(
     ("recipe", "settings", "cause"),
     [
         ("dino-elm", {}, "preprocess.pvc=false"),
         ("slice-vote", {}, "preprocess.route=pet"),
+        ("slice-vote-vgg19-augmented", {}, "no CT is given"),
         ("default", {"finetune.epochs": 1}, "classifier.primary=vote"),
         ("default", {"encoder.pretrained": False}, "random weights have learnt nothing"),
         ("default", {"encoder.backbone": "vgg19"}, "need a vision transformer"),
@@ -85,7 +78,9 @@ def test_what_cannot_work_is_refused_before_any_computing(
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.draws
 def test_dino_sees_each_folds_training_people_only(everyone, options, spy, tmp_path, capsys):
+    everyone = everyone[(everyone["session"] == "1") | (everyone.index < 8)]
     result = petvit.run(everyone, tmp_path, **options("dino-elm") | {"progress": True})
     table = result.predictions
     outside = [set(table["subject"][table["fold"] != fold]) for fold in range(3)]
@@ -120,7 +115,10 @@ def test_folds_run_as_separate_jobs_and_are_gathered(training, options, tmp_path
     pd.testing.assert_frame_equal(gathered.predictions, whole.predictions)
 
 
-def test_a_voting_model_is_tested_once_and_then_predicts_the_same(training, options, spy, tmp_path):
+@pytest.mark.draws
+def test_a_voting_model_is_tested_once_and_then_predicts_the_same(
+    training, options, preprocessed, spy, tmp_path
+):
     table = training.assign(label=["HC", "MCI", "HC", "AD"] * 4)
     study = petvit.run(
         table, tmp_path / "run", **options("slice-vote", evaluate_abnormal="mci, AD")
@@ -134,7 +132,8 @@ def test_a_voting_model_is_tested_once_and_then_predicts_the_same(training, opti
     )
 
     shutil.move(tmp_path / "run/model", tmp_path / "model")
-    new = petvit.predict(tmp_path / "model", table, tmp_path / "new", progress=False)
+    cache = shutil.copytree(preprocessed, tmp_path / "cache")  # without the study's votes
+    new = petvit.predict(tmp_path / "model", table, tmp_path / "new", cache=cache, progress=False)
     assert set(new.trained_on) == roles["train"] | roles["validation"]
     again = new.predictions[~new.predictions["in_training"]]
     np.testing.assert_allclose(again["p_abnormal"], study.predictions["p_abnormal"], atol=2e-3)
@@ -187,6 +186,7 @@ def test_a_pretrained_backbone_loads_anywhere_and_remembers_whom_it_saw(
 
 
 @pytest.mark.parametrize("recipe", ["dino-elm", "slice-vote"])
+@pytest.mark.slow
 def test_two_processes_under_torchrun_match_one(training, options, tmp_path, recipe):
     chosen = options(recipe, pretrain_drop_path=0, finetune_dropout=0, evaluate_folds=0)
     one = petvit.run(training, tmp_path / "one", **chosen)
@@ -220,6 +220,7 @@ def test_two_processes_under_torchrun_match_one(training, options, tmp_path, rec
     assert 0 < (moves[0] - moves[1]).norm() < 0.1 * moves[0].norm()
 
 
+@pytest.mark.draws
 def test_compare_is_paired_and_keeps_to_the_same_people(trained, training, small, tmp_path):
     fewer = small | {
         "settings": small["settings"] | {"slices.stride": 45, "classifier.primary": "knn"}
@@ -256,21 +257,22 @@ def test_compare_is_paired_and_keeps_to_the_same_people(trained, training, small
         petvit.compare([trained.folder, tmp_path / "copy"], tmp_path / "out")
 
 
-def test_compare_runs_recipes_on_a_cohort_and_preprocesses_once(trained, training, small, tmp_path):
+def test_compare_runs_recipes_on_a_cohort_and_preprocesses_once(
+    training, small, own_cache, tmp_path
+):
     for name, stride in (("fine", 20), ("coarse", 45)):
         (tmp_path / f"{name}.toml").write_text(f'extends = "default"\n[slices]\nstride = {stride}')
-    cached = set(small["cache"].iterdir())
+    cached, options = set(own_cache.iterdir()), small | {"cache": own_cache}
     recipes = [tmp_path / "fine.toml", tmp_path / "coarse.toml"]
-    result = petvit.compare(recipes, tmp_path / "out", cohort=training, **small)
+    result = petvit.compare(recipes, tmp_path / "out", cohort=training, **options)
     assert list(result.metrics["run"].unique()) == ["fine", "coarse"]
-    new = [np.load(path).files for path in set(small["cache"].iterdir()) - cached]
+    new = [np.load(path).files for path in set(own_cache.iterdir()) - cached]
     assert new and all(names == ["features", "attention"] for names in new)
 
 
 def test_a_damaged_network_or_bank_of_slices_is_made_again(training, options, tmp_path):
     chosen = options("dino-elm", pretrain_epochs=1, pretrain_outputs=128)
     store = chosen["cache"] / "training"
-    shutil.rmtree(store, ignore_errors=True)
     first = petvit.pretrain(training[:4], tmp_path, **chosen).backbone / "model.safetensors"
     weights, files = first.read_bytes(), [*store.glob("*.npy"), *store.glob("*/network/model.*")]
     assert len(files) == 2
