@@ -59,7 +59,7 @@ def rank(regions, place):
 def restoring(result, rng):
     """How far the log odds fall when the top three regions, or three others, are made normal."""
     model, table = result.model, result.scans.merge(result.predictions)
-    extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.norms.baseline(0)[1]
+    extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.normative.baseline(0)[1]
 
     def log_odds(volume):
         p = model.classifier.probabilities(Features(network=extractor(volume)[None]))

@@ -153,9 +153,15 @@ def test_an_elms_statistics_give_its_read_out_without_the_scans():
     scans = measured(np.random.default_rng(0), truth, 2)
     [elm] = fit_classifiers(["elm"], scans, truth, np.arange(60), SETTINGS, 0)
     X = elm.projection(scans["network"])[:, 0]
-    kept = elm.scorer.statistics(X[:25], truth[:25]) + elm.scorer.statistics(X[25:], truth[25:])
-    solved = replace(elm.scorer, output=0 * elm.scorer.output).solved(kept, elm.class_sizes)
-    reference = RidgeClassifier(elm.scorer.ridge[0], fit_intercept=False, class_weight="balanced")
-    hidden = hidden_outputs(X, elm.scorer.weights, elm.scorer.biases)
+    kept = elm.decision_function.statistics(X[:25], truth[:25]) + elm.decision_function.statistics(
+        X[25:], truth[25:]
+    )
+    solved = replace(elm.decision_function, output=0 * elm.decision_function.output).solved(
+        kept, elm.class_sizes
+    )
+    reference = RidgeClassifier(
+        elm.decision_function.ridge[0], fit_intercept=False, class_weight="balanced"
+    )
+    hidden = hidden_outputs(X, elm.decision_function.weights, elm.decision_function.biases)
     expected = reference.fit(hidden, truth).decision_function(hidden)
     np.testing.assert_allclose(solved(X)[:, 1], expected, atol=1e-7)

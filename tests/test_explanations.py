@@ -69,7 +69,7 @@ def test_a_scans_evidence_sums_to_its_log_odds(training, small, tmp_path, primar
     changed = small | {"settings": small["settings"] | {"classifier.primary": primary}}
     study = petvit.run(training[:12], tmp_path / "run", **changed)
     new = petvit.predict(study.folder, training[15:], tmp_path / "new", cache=small["cache"])
-    usual = new.model.norms.baseline(0)[0][None]
+    usual = new.model.normative.baseline(0)[0][None]
     start = new.model.classifier.probabilities(Features(network=usual, regional=usual))[0]
     end = new.predictions[["p_CN", "p_AD"]].to_numpy()[0]
     [path] = new.folder.glob("derivatives/**/*desc-evidence*")

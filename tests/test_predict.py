@@ -19,7 +19,7 @@ def test_any_primary_classifier_is_saved_whole(
     settings = {"encoder.backbone": own, "classifier.primary": primary}
     run = petvit.run(training, tmp_path / "run", settings=settings, **quiet)
     np.testing.assert_array_equal(
-        run.predictions["p_AD"], run.scores[primary].outcomes.probabilities[:, 1]
+        run.predictions["p_AD"], run.scores[primary].predictions.probabilities[:, 1]
     )
     in_memory = petvit.predict(run.model, other_study, tmp_path / "a", **quiet).predictions
     shutil.rmtree(own)

@@ -122,7 +122,7 @@ def test_any_pose_and_unit_give_the_same_result(head, usual, tracer, trained):
     first, second = usual(tracer), normalise(turned, tracer, SETTINGS)
     np.testing.assert_allclose(regional(second), regional(first), rtol=0.03)
     prints = (r.fingerprint[None] for r in (first, second))
-    assert same_scan(*prints, trained.model.roster.fingerprints)
+    assert same_scan(*prints, trained.model.subjects.fingerprints)
 
 
 def test_amyloid_is_divided_by_the_cerebellum_and_follows_its_load(head, usual):

@@ -17,7 +17,7 @@ from petvit.cohorts.cohort import Entry
 from petvit.cohorts.covariates import clinical, covariates
 from petvit.estimators.tabular import column_probabilities, with_images
 from petvit.evaluation.demographics import demographics
-from petvit.evaluation.permutation import mean_auc, permutation_test, shuffles
+from petvit.evaluation.permutation import mean_auc, permutation_test, permuted_labels
 from petvit.evaluation.scores import Predictions, score
 from petvit.outputs.pages import script_hash
 
@@ -70,7 +70,7 @@ def test_covariates_leave_out_identifiers_and_what_only_follow_up_knows():
 def test_shuffles_keep_people_and_folds_and_the_auc_is_the_reported_one(seed, classes):
     rng, people = np.random.default_rng(seed), np.repeat(np.arange(36), np.arange(36) // 18 + 1)
     truth, folds = people % classes, people // classes % 2
-    labels = shuffles(truth, people, folds, 5, seed)
+    labels = permuted_labels(truth, people, folds, 5, seed)
     assert (labels != truth).any()
     for row in labels:
         assert (pd.Series(row).groupby(people).nunique() == 1).all()
@@ -86,7 +86,7 @@ def test_the_permutation_test_rejects_one_in_twenty_when_there_is_nothing():
     for seed in range(300):
         p = rng.random(30)[people]  # a person's scans agree, so they are not independent
         outcomes = Predictions(people % 2, people % 2, np.c_[1 - p, p], people, people // 10)
-        null = mean_auc(outcomes, shuffles(outcomes.truth, people, outcomes.folds, 199, seed))
+        null = mean_auc(outcomes, permuted_labels(outcomes.y, people, outcomes.folds, 199, seed))
         found.append(permutation_test(outcomes, null, False).p <= 0.05)
     assert 0.01 < np.mean(found) < 0.08
 

@@ -127,7 +127,7 @@ def test_the_exclude_column_and_failures_by_class(training, small, tmp_path):
     result = petvit.run(table, tmp_path / "run", **small)
     assert list(result.excluded["subject"]) == ["sub-001", "sub-002"]
     assert list(result.failed["subject"]) == ["sub-004"]
-    assert len(result.predictions) == result.model.roster.people == 13
+    assert len(result.predictions) == result.model.subjects.people == 13
     page = result.report.read_text()
     assert "exclude column: &lt;b&gt;moved" in page
     for text in (page, str(result)):

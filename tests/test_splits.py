@@ -31,7 +31,7 @@ def test_six_two_two_is_stratified_by_label_and_plaque_load(seed):
         for name, sizes in COUNTS.items():
             found = np.bincount(BAPL[chosen & (name == LABELS)].astype(int), minlength=3)
             np.testing.assert_allclose(found, np.array(sizes) * share, atol=1)
-    assert not (split.known(split.count) & (split.roles == "test")).any()
+    assert not (split.train(split.count) & (split.roles == "test")).any()
 
 
 @given(st.integers(0, 1000), st.sampled_from([3, (6, 2, 2)]))
@@ -42,7 +42,7 @@ def test_nobody_has_two_roles_whatever_the_order_of_the_rows(seed, parts):
     split, order = split_people(labels, people, strata, parts, seed), rng.permutation(44)
     shuffled = split_people(labels[order], people[order], strata[order], parts, seed)
     for fold in range(split.count):
-        known, validation = split.known(fold), split.validation(fold)
+        known, validation = split.train(fold), split.validation(fold)
         sides = [set(people[mask]) for mask in (known & ~validation, validation, ~known)]
         assert all(sides) and sum(map(len, sides)) == 24
         assert (shuffled.validation(fold) == validation[order]).all()

@@ -29,19 +29,22 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     assert before == {path: path.read_bytes() for path in before}
     shutil.rmtree(old.folder)
     new = petvit.update(first.folder, training.loc[order[13:]], tmp_path / "2", **quiet).model
-    assert (new.sizes.tolist(), new.added, new.roster.people) == ([6, 8], 4, 14)
+    assert (new.sizes.tolist(), new.added, new.subjects.people) == ([6, 8], 4, 14)
     assert new.threshold == old.model.threshold
 
     every = petvit.preprocess(training, tmp_path / "all", features=True, **options)
     features, fitted = np.load(every.folder / "features.npz")["features"], old.model.classifier
     inputs, truth = by_part(fitted.projection(features[order]), np.array(order) % 2)
     root = np.sqrt(len(truth) / (2 * np.bincount(truth)))[truth, None]
-    hidden = hidden_outputs(inputs, fitted.scorer.weights, fitted.scorer.biases) * root
-    penalty = np.sqrt(fitted.scorer.ridge) * np.eye(hidden.shape[1])
+    hidden = (
+        hidden_outputs(inputs, fitted.decision_function.weights, fitted.decision_function.biases)
+        * root
+    )
+    penalty = np.sqrt(fitted.decision_function.ridge) * np.eye(hidden.shape[1])
     targets = np.r_[(2 * np.eye(2)[truth] - 1) * root, np.zeros((len(penalty), 2))]
     output = np.linalg.lstsq(np.r_[hidden, penalty], targets)[0]
     whole, scans = (
-        replace(fitted, scorer=replace(fitted.scorer, output=output)),
+        replace(fitted, decision_function=replace(fitted.decision_function, output=output)),
         Features(network=features),
     )
     np.testing.assert_allclose(
@@ -49,7 +52,7 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     )
     assert abs(whole.probabilities(scans) - fitted.probabilities(scans)).max() > 1e-3
     np.testing.assert_allclose(
-        new.norms.baseline(0)[0], features[:11:2].mean(axis=0, dtype=float), atol=1e-4
+        new.normative.baseline(0)[0], features[:11:2].mean(axis=0, dtype=float), atol=1e-4
     )
 
 
@@ -64,7 +67,7 @@ def test_what_update_refuses_and_that_it_claims_no_scores(trained, everyone, qui
         petvit.update(replace(trained.model, statistics=None), everyone[1:2], tmp_path, **quiet)
 
     result = petvit.update(trained.folder, everyone[1:2], tmp_path, **quiet)  # a second session
-    assert result.model.roster.people == trained.model.roster.people
+    assert result.model.subjects.people == trained.model.roster.people
     assert not (tmp_path / "metrics.json").exists()
     for text in (str(result), result.report.read_text()):
         assert "has not been tested" in text and "AUC" not in text

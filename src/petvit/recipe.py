@@ -25,7 +25,7 @@ Settings = Mapping[str, Any] | Iterable[str]
 """Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
 
 REFERENCES = ("auto", "global", "whole_cerebellum", "cerebellar_grey", "pons")
-ADDED_SETTINGS: dict[str, Any] = {"evaluate.control": ""}
+ADDED_SETTINGS: dict[str, Any] = {"evaluate.control": "", "outcome.kind": "class"}
 """Each setting that 0.3 lacked, with the value under which petvit does what it did without it.
 
 An older model gets that value. Cache and checkpoint keys leave the setting out while it has that
@@ -188,7 +188,13 @@ class Evaluate(_Section):
     control: str
 
 
+class Outcome(_Section):
+    kind: Annotated[str, BeforeValidator(_lower)]
+
+
 class Recipe(_Section):
+    """Every setting of a study, by section. `docs/recipes.md` explains them."""
+
     preprocess: Preprocess
     slices: Slices
     encoder: Encoder
@@ -196,6 +202,7 @@ class Recipe(_Section):
     finetune: Finetune
     classifier: Classifier
     evaluate: Evaluate
+    outcome: Outcome
 
     @property
     def votes(self) -> bool:
@@ -204,10 +211,11 @@ class Recipe(_Section):
 
     @property
     def trains(self) -> bool:
+        """Whether the network is adapted with DINO or fine-tuned."""
         return bool(self.pretrain.epochs or self.finetune.epochs)
 
     def conflicts(self) -> list[str]:
-        """Settings that cannot go together."""
+        """Return a sentence for each set of settings that cannot go together."""
         by_slice = self.classifier.unit == "slice" and not self.votes
         v = self.evaluate
         rules = {
@@ -250,7 +258,12 @@ class Recipe(_Section):
 
 
 def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()) -> Recipe:
-    """A shipped recipe by name, or a TOML file, with `settings` on top."""
+    """Load a recipe, and check its settings.
+
+    Args:
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+    """
     if not isinstance(recipe, Recipe):
         shipped = {file.stem: file for file in _SHIPPED.glob("*.toml")}
         path = shipped.get(str(recipe), Path(recipe).expanduser())
@@ -274,7 +287,7 @@ def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()
 
 
 def recipe_from(sections: Mapping[str, Any]) -> Recipe:
-    """The default recipe with these sections' values."""
+    """Return the default recipe, with the values in `sections` in place of its own."""
     defaults = tomllib.loads((_SHIPPED / "default.toml").read_text("utf-8"))
     return _checked(_flat(defaults), _flat(sections))
 

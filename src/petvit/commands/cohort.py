@@ -21,6 +21,8 @@ from petvit.storage.tables import table_text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CohortResult:
+    """What `cohort` found, and what it left out."""
+
     path: Path
     exclusions_path: Path
     cohort: pd.DataFrame  # with absolute paths, so that it can be given to `run` as it is
@@ -64,12 +66,24 @@ def cohort(
     meanings: Mapping[str, str] | Sequence[str] = (),
     keep: Sequence[str] = (),
 ) -> CohortResult:
-    """List the scans in an ADNI download, a BIDS dataset or any folder, labelled from `tables`.
+    """List the scans in a folder as a cohort table, with labels from clinical tables.
 
-    `label` is `conversion`, `diagnosis` or a column. `columns` names the user's own, such as
-    `{"subject": "Code"}`. `meanings` explains diagnoses, as `{"No dementia": "MCI"}` does, and
-    `keep` names columns to bring along that would be left behind.
     All that is left out is listed beside `output`, with its reason.
+
+    Args:
+        folder: An ADNI download, a BIDS dataset or any folder of scans.
+        output: The table to write, as `.tsv` or `.csv`.
+        tables: Tables of diagnoses or covariates, as paths or DataFrames.
+        label: What the classes are: `conversion`, `diagnosis` or a column's name.
+        tracer: The tracer whose scans are wanted.
+        columns: The tables' own names for columns, such as `{"subject": "Code"}`.
+        dates: The order of dates: `day-first`, `month-first` or `year-first`.
+        level: ADNI's processing level, from 0 to 4; by default, the commonest.
+        horizon: The months within which a person with MCI counts as converting.
+        tolerance: The months of leeway around the horizon.
+        keep_reverters: Whether to keep people whose diagnosis went back.
+        meanings: What diagnoses mean, such as `{"No dementia": "MCI"}`.
+        keep: Columns to bring along that would be left behind as identifying.
     """
     path = Path(output).expanduser().absolute()
     search = search_of(
@@ -92,6 +106,7 @@ def cohort(
 
 
 def protect_tables(search: Search, path: Path) -> None:
+    """Raise if writing a cohort to `path` would overwrite a table that the `search` reads."""
     for table in search.tables:
         if isinstance(table, Path) and table.resolve() in (path.resolve(), _beside(path).resolve()):
             raise PetvitError(f"the output would overwrite the table {table}; give another output")
@@ -102,7 +117,10 @@ def _beside(path: Path) -> Path:
 
 
 def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
-    """A different file of that name may hold someone's edits, so it is kept under another."""
+    """Write the `gathered` cohort to `path`, and its exclusions beside it.
+
+    A different file of that name may hold someone's edits, so it is kept under another name.
+    """
     beside, notes = _beside(path), list(gathered.notes)
     separator, start = "," if path.suffix.casefold() == ".csv" else "\t", path.parent.resolve()
 

@@ -57,10 +57,23 @@ def compare(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> CompareResult:
-    """Set the output folders of `run` side by side, on the scans that all of them tested.
+    """Set several runs side by side, on the scans that all of them tested.
 
-    With a `cohort`, `runs` names recipes, which are first run on it inside `output`. Differences
-    are from the first run's primary classifier.
+    Differences are from the first run's primary classifier.
+
+    Args:
+        runs: Output folders of `run` or, with a `cohort`, recipes.
+        output: The folder for the results. Earlier results in it are replaced.
+        cohort: A cohort table on which the recipes are first run, inside `output`.
+        tracer: The tracer of scans whose table and header do not name one.
+        positive: The disease class, if the labels' names do not tell it.
+        control: The healthy class, if the labels' names do not tell it.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     given = [
         Path(r).expanduser() for r in ([runs] if isinstance(runs, str | os.PathLike) else runs)
@@ -133,8 +146,10 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
     if not shared:
         raise PetvitError("no scan was tested in all the runs; give them the same cohort and split")
     labels = np.array([table.loc[shared, "label"].map(label_key) for table in tables])
-    if torn := tables[0].loc[shared, "subject"][(labels != labels[0]).any(axis=0)].tolist():
-        raise PetvitError(listing("these people have different labels in different runs", torn))
+    if relabelled := tables[0].loc[shared, "subject"][(labels != labels[0]).any(axis=0)].tolist():
+        raise PetvitError(
+            listing("these people have different labels in different runs", relabelled)
+        )
 
     scores = {
         (r.name, kind): score(_outcomes(table.loc[shared], r.classes), seed=0)
@@ -157,7 +172,7 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
             columns="sd"
         ),
         scans=len(shared),
-        people=len(set(reference.outcomes.people)),
+        people=len(set(reference.predictions.groups)),
         simulated=any(r.simulated for r in runs),
         notes=notes,
     )
@@ -176,9 +191,7 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
 
 
 def _outcomes(table: pd.DataFrame, classes: list[str]) -> Predictions:
-    truth, predicted = (
-        table[name].map(classes.index).to_numpy(int) for name in ("label", "predicted")
-    )
+    y, predicted = (table[name].map(classes.index).to_numpy(int) for name in ("label", "predicted"))
     probabilities = table[[header_key(f"p_{name}") for name in classes]].to_numpy(float)
     people = table["person"].to_numpy(str)
-    return Predictions(truth, predicted, probabilities, people, table["fold"].to_numpy(int))
+    return Predictions(y, predicted, probabilities, people, table["fold"].to_numpy(int))

@@ -7,6 +7,7 @@ from petvit.commands.run import run_study
 from petvit.commands.simulate import simulate
 from petvit.execution.pools import Scheduler
 from petvit.execution.workspace import Workspace
+from petvit.outcomes import outcome_of
 from petvit.outputs.results import RunResult
 from petvit.recipe import Recipe, Settings, load_recipe
 from petvit.study.design import plan_study
@@ -29,7 +30,20 @@ def demo(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> RunResult:
-    """Simulate a cohort in `output/simulated`, and run the real pipeline on it."""
+    """Simulate a cohort in `output/simulated`, and run a study on it.
+
+    Args:
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer to simulate.
+        people: How many people to simulate.
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
+    """
     recipe = load_recipe(recipe, settings)
     initial = InitialEncoder.of(
         recipe, tracer_named(tracer), join_process_group(device, train), device
@@ -43,5 +57,5 @@ def demo(
             jobs=jobs,
             progress=progress,
         )
-    study = plan_study(read_cohort(made.cohort, labelled=True), recipe)
+    study = plan_study(read_cohort(made.cohort, labelled=True), recipe, outcome_of(recipe))
     return run_study(study, initial, workspace, export=False)

@@ -8,16 +8,17 @@ import numpy as np
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Images, Scans
-from petvit.evaluation.scores import Predictions, Scores, score
+from petvit.evaluation.scores import Predictions, Scores
 from petvit.execution.pools import Scheduler
 from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.features.block import NETWORK
 from petvit.features.votes import tally
 from petvit.model.aliases import alias_notes, aliases_in, with_aliases
-from petvit.model.model import Model, class_numbers, people_of
-from petvit.model.roster import Recognised, check_shared_scans
+from petvit.model.model import Model, people_of
 from petvit.model.saving import load_model
+from petvit.model.subjects import Recognised, check_shared_scans
+from petvit.outcomes import outcome_of
 from petvit.outputs.derivatives import prefixes_of, write_derivatives
 from petvit.outputs.results import PredictResult
 from petvit.outputs.scan_reports import report_scans
@@ -47,11 +48,25 @@ def predict(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> PredictResult:
-    """Probabilities for raw scans, under the model's own recipe.
+    """Give probabilities and maps for raw scans, under the model's own recipe.
 
-    `scans` is a cohort table (a path or a DataFrame), or one or more paths or nibabel images.
     Labelled scans are also scored as an external test, without the people whom the model was
-    trained on. Only `encoder.backbone` may be set, to a copy of the same weights.
+    trained on.
+
+    Args:
+        model: A `model` folder, the output folder that holds one, or a loaded model.
+        scans: A cohort table (a path or a DataFrame), or one or more paths or nibabel images.
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer of scans whose table and header do not name one.
+        t1: A T1 MRI for each bare scan.
+        ct: A CT for each bare scan.
+        orientation: The sides of images whose files do not state them, such as `LAS`.
+        settings: Only `encoder.backbone` may be set, to a copy of the model's weights.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     model = model if isinstance(model, Model) else load_model(model)
     given = read_cohort(
@@ -72,32 +87,33 @@ def predict(
 def _predict(
     model: Model, encoder: Encoder, workspace: Workspace, scans: list[PreprocessedScan]
 ) -> PredictResult:
-    recipe, prepared = model.recipe, screened(scans, model, workspace)
-    passed = [scan for scan in prepared if scan.ok]
-    usable, measured = entries_of(passed), extract_features(passed, encoder, workspace)
+    recipe, everyone = model.recipe, screened(scans, model, workspace)
+    passed = [scan for scan in everyone if scan.ok]
+    usable, features = entries_of(passed), extract_features(passed, encoder, workspace)
     probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}
     predicted, votes = np.empty(0, int), {}
     if passed:
-        predicted, probabilities = model.classifier.predict(measured)
+        predicted, probabilities = model.classifier.predict(features)
         if recipe.votes:
-            columns = (f"votes_{name}" for name in model.classes)
-            votes = dict(zip(columns, tally(measured[NETWORK]).T, strict=True))
+            names = (f"votes_{name}" for name in model.classes)
+            votes = dict(zip(names, tally(features[NETWORK]).T, strict=True))
         fingerprints = fingerprints_of(passed)
         usable = with_aliases(usable, fingerprints)
         known = model.everyone.recognise(usable, fingerprints)
         scores = _external_test(
             usable, predicted, probabilities, fingerprints, known.trained_on, model
         )
-    predictions = prediction_table(usable, model, predicted, probabilities).assign(
+    columns = outcome_of(recipe).columns(predicted, probabilities, model.classes)
+    predictions = prediction_table(usable, columns).assign(
         **votes,
         threshold=model.threshold,
         training_prevalence=model.prevalence[model.positive],
         in_training=[entry.subject in known.trained_on for entry in usable],
     )
     notes = alias_notes(usable, "each set counts as one person")
-    written = write_derivatives(prepared, recipe.preprocess, workspace, notes, model)
+    written = write_derivatives(everyone, recipe.preprocess, workspace, notes, model)
     regions, predictions["report"], own = report_scans(
-        model, encoder, passed, prefixes_of(prepared, passed), measured, predictions, workspace
+        model, encoder, passed, prefixes_of(everyone, passed), features, predictions, workspace
     )
     write_table(workspace.staging / "predictions.tsv", predictions)
     workspace.staging.retire("metrics.json")
@@ -119,7 +135,7 @@ def _predict(
         regions=regions,
     )
     rows = predictions.to_dict("records")
-    return write_summary(result, "predict", prepared, recipe, workspace, own=own, predictions=rows)
+    return write_summary(result, "predict", everyone, recipe, workspace, own=own, predictions=rows)
 
 
 def _external_test(
@@ -137,7 +153,13 @@ def _external_test(
         return {}
     tested, probabilities = [cohort[row] for row in rows], probabilities[rows]
     fingerprints = fingerprints[rows]
-    check_shared_scans(tested, same_scan(fingerprints, fingerprints, model.roster.fingerprints))
-    truth, predicted = class_numbers(tested, model.classes), predicted[rows]
-    outcomes = Predictions(truth, predicted, probabilities, people_of(tested), np.zeros_like(truth))
-    return {model.classifier.name: score(outcomes, model.recipe.evaluate.seed)}
+    check_shared_scans(tested, same_scan(fingerprints, fingerprints, model.subjects.fingerprints))
+    outcome = outcome_of(model.recipe)
+    predictions = Predictions(
+        y=outcome.targets(tested, model.classes),
+        predicted=predicted[rows],
+        probabilities=probabilities,
+        groups=people_of(tested),
+        folds=np.zeros(len(rows), int),
+    )
+    return {model.classifier.name: outcome.score([predictions], model.recipe.evaluate.seed)}

@@ -35,10 +35,23 @@ def preprocess(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> PreprocessResult:
-    """Bring scans to MNI space, check each fit, and write images and regional values.
+    """Bring scans to MNI space, check each registration, and write images and regional values.
 
-    `scans` is a cohort table (a path or a DataFrame), or one or more paths or nibabel images.
-    Bare scans may each have a `t1` or a `ct`. With `features`, the network's are exported too.
+    Args:
+        scans: A cohort table (a path or a DataFrame), or one or more paths or nibabel images.
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer of scans whose table and header do not name one.
+        t1: A T1 MRI for each bare scan.
+        ct: A CT for each bare scan.
+        orientation: The sides of images whose files do not state them, such as `LAS`.
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+        features: Whether to export the network's features as `features.npz`.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     recipe = load_recipe(recipe, settings)
     if t1 is not None and "t1" not in recipe.preprocess.needs(False):

@@ -12,7 +12,7 @@ from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
 from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
-from petvit.model.roster import Roster, backbone_roster, copy_backbone
+from petvit.model.subjects import TrainingSubjects, backbone_subjects, copy_backbone
 from petvit.outputs.derivatives import write_derivatives
 from petvit.outputs.notes import training_notes
 from petvit.outputs.results import PretrainResult
@@ -41,8 +41,20 @@ def pretrain(
 ) -> PretrainResult:
     """Adapt a backbone to unlabelled scans with DINO, and save it in `output/backbone`.
 
-    It takes the recipe's preprocessing and slices. If the recipe has no DINO of its own, it trains
-    for the 300 epochs of `dino-elm`.
+    If the recipe has no DINO of its own, it trains for the 300 epochs of `dino-elm`.
+
+    Args:
+        scans: A cohort table (a path or a DataFrame), or one or more paths or nibabel images.
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer of scans whose table and header do not name one.
+        orientation: The sides of images whose files do not state them, such as `LAS`.
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     process_group, recipe = join_process_group(device, train), load_recipe(recipe)
     changes = {"pretrain.epochs": recipe.pretrain.epochs or load_recipe("dino-elm").pretrain.epochs}
@@ -57,7 +69,7 @@ def pretrain(
         with_images(given, recipe.preprocess),
         starting_weights(recipe, single_tracer(given)),
     )
-    earlier = backbone_roster(recipe.encoder.backbone)
+    earlier = backbone_subjects(recipe.encoder.backbone)
     notes += unused_images(given, recipe.preprocess) + training_notes(recipe)
     workspace = Workspace(output, "pretrain", jobs, progress, cache, scheduler, scans)
     folder = workspace.folder / "backbone"
@@ -74,12 +86,14 @@ def pretrain(
             seen = passed(everyone)
             trainers = Trainers(recipe, weights, seen, workspace, process_group)
             trained = trainers.train("all scans", np.ones(len(seen), bool))
-            roster = Roster.of(entries_of(seen), fingerprints_of(seen), earlier).joined(earlier)
-            copy_backbone(trained.folder, roster, workspace.staging / "backbone")
+            subjects = TrainingSubjects.of(entries_of(seen), fingerprints_of(seen), earlier).joined(
+                earlier
+            )
+            copy_backbone(trained.folder, subjects, workspace.staging / "backbone")
             result = PretrainResult(
                 **vars(write_derivatives(everyone, recipe.preprocess, workspace, notes)),
                 backbone=folder,
-                people=roster.people,
+                people=subjects.people,
                 history=write_history(workspace, {"all scans": trained.history}),
             )
             write_summary(result, "pretrain", everyone, recipe, workspace)

@@ -18,8 +18,9 @@ from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
 from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
-from petvit.model.roster import backbone_roster
 from petvit.model.saving import load_model, save_model
+from petvit.model.subjects import backbone_subjects
+from petvit.outcomes import outcome_of
 from petvit.outputs.derivatives import prefixes_of
 from petvit.outputs.maps import write_study_maps
 from petvit.outputs.results import FoldResult, RunResult
@@ -33,7 +34,7 @@ from petvit.study.cross_validation import cross_validate
 from petvit.study.design import Study, check_copies, divide, plan_study
 from petvit.study.final import fit_final_model
 from petvit.study.networks import FoldNetworks, InitialEncoder
-from petvit.study.norms import FoldNorms
+from petvit.study.references import FoldReferences
 from petvit.training.loop import train
 from petvit.training.process_group import join_process_group
 
@@ -66,12 +67,38 @@ def run(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> Any:
-    """Cross-validate on a cohort table (a path or a DataFrame), then fit on everyone and save.
+    """Cross-validate classifiers on a cohort, then fit one on everyone and save it.
 
-    Scans that fail their checks are left out and listed. With `features`, the network's features
-    are exported too. With `fold`, only that fold's network is trained, for a later call to gather.
-    A folder in place of the table is searched as by `petvit.cohort`, with the same options.
-    Returns a `RunResult`, or with `fold` a `FoldResult`.
+    Scans that fail their checks are left out and listed. Returns a `RunResult`, or with `fold` a
+    `FoldResult`.
+
+    Args:
+        cohort: A cohort table (a path or a DataFrame). A folder is searched as by `petvit.cohort`,
+            with the arguments from `tables` to `keep_reverters`.
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer of scans whose table and header do not name one.
+        positive: The disease class, if the labels' names do not tell it.
+        control: The healthy class, if the labels' names do not tell it.
+        orientation: The sides of images whose files do not state them, such as `LAS`.
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+        fold: Train only this fold's network, for a later call to gather.
+        features: Whether to export the network's features as `features.npz`.
+        tables: Tables of diagnoses or covariates, as paths or DataFrames.
+        label: What the classes are: `conversion`, `diagnosis` or a column's name.
+        columns: The tables' own names for columns, such as `{"subject": "Code"}`.
+        meanings: What diagnoses mean, such as `{"No dementia": "MCI"}`.
+        keep: Columns to bring along that would be left behind as identifying.
+        dates: The order of dates: `day-first`, `month-first` or `year-first`.
+        level: ADNI's processing level, from 0 to 4; by default, the commonest.
+        horizon: The months within which a person with MCI counts as converting.
+        tolerance: The months of leeway around the horizon.
+        keep_reverters: Whether to keep people whose diagnosis went back.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     process_group = join_process_group(device, train)
     recipe = load_recipe(recipe, settings)
@@ -99,9 +126,8 @@ def run(
     )
     table, gathered = _table_of(cohort, search)
     folds = 0 if recipe.evaluate.abnormal or recipe.evaluate.by_site else recipe.evaluate.folds
-    study = plan_study(
-        read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds), recipe
-    )
+    given = read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds)
+    study = plan_study(given, recipe, outcome_of(recipe))
     workspace = Workspace(output, "run", jobs, progress, cache, scheduler, cohort)
     initial = InitialEncoder.of(recipe, study.tracer, process_group, device)
     if fold is not None:
@@ -131,7 +157,7 @@ def run_study(
         raise PetvitError(
             f"the output would overwrite the backbone {saved_backbone}; give another folder"
         )
-    seen = backbone_roster(recipe.encoder.backbone)
+    seen = backbone_subjects(recipe.encoder.backbone)
     sources = recipe.model_dump(), study.notes, export, initial.identity, seen and vars(seen)
     preprocessing = _preprocessing(study, workspace)
     with workspace.claimed():
@@ -156,9 +182,11 @@ def _analyse(
     with threadpool_limits(1 if networks.is_small else None, "blas"):
         validation = cross_validate(networks)
         review = check_confounds(networks, validation)
-        norms = FoldNorms(networks)
-        maps = write_study_maps(networks, validation.models, norms, prefixes_of(everyone, scans))
-        model = save_model(fit_final_model(networks, norms.final), workspace.staging)
+        references = FoldReferences(networks)
+        maps = write_study_maps(
+            networks, validation.models, references, prefixes_of(everyone, scans)
+        )
+        model = save_model(fit_final_model(networks, references.final), workspace.staging)
     export_features(scans, networks.features(split.count) if export else None, workspace)
     return write_study(everyone, networks, validation.scores, review, maps, model)
 

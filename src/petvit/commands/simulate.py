@@ -46,8 +46,16 @@ def simulate(
 ) -> SimulateResult:
     """Make native-space scans of invented people, half CN and half AD, and their `cohort.tsv`.
 
-    `effect` is the mean difference between the classes: the share of temporoparietal and posterior
-    cingulate uptake lost for FDG (0.11), or of cortical uptake gained for amyloid tracers (0.6).
+    Args:
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer to simulate.
+        people: How many people to simulate.
+        sessions: How many scans each person gets.
+        effect: The mean difference between the classes: the share of temporoparietal and posterior
+            cingulate uptake lost for FDG (0.11), or of cortical uptake gained for amyloid (0.6).
+        seed: The same seed gives the same people and scans.
+        jobs: How many cores to use; by default, all.
+        progress: Whether to show progress bars.
     """
     tracer = tracer_named(tracer)
     usual = TRACERS[tracer].family.simulation

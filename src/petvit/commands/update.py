@@ -17,7 +17,7 @@ from petvit.outputs.derivatives import write_derivatives
 from petvit.outputs.results import UpdateResult
 from petvit.outputs.summaries import write_summary
 from petvit.recipe import Settings
-from petvit.stages.explain import norms_of
+from petvit.stages.explain import normative_reference
 from petvit.stages.extract import extract_features
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import entries_of, fingerprints_of, passed
@@ -38,9 +38,22 @@ def update(
     scheduler: Scheduler = None,
     progress: bool = True,
 ) -> UpdateResult:
-    """Add labelled scans to an ELM model, as a new model in `output/model`.
+    """Add labelled scans to an ELM model, and save the new model in `output/model`.
 
     The old scans are not needed, and the old model is left as it is.
+
+    Args:
+        model: A `model` folder, the output folder that holds one, or a loaded model.
+        cohort: A table of the labelled scans to add, as a path or a DataFrame.
+        output: The folder for the results. Earlier results in it are replaced.
+        tracer: The tracer of scans whose table and header do not name one.
+        orientation: The sides of images whose files do not state them, such as `LAS`.
+        settings: Only `encoder.backbone` may be set, to a copy of the model's weights.
+        jobs: How many cores to use; by default, all.
+        device: Where networks run: `auto`, `cpu`, `cuda` or `cuda:N`.
+        cache: A cache folder to share between commands; by default, one inside `output`.
+        scheduler: A Dask scheduler's address or a client, to spread the scans over a cluster.
+        progress: Whether to show progress bars.
     """
     old = model if isinstance(model, Model) else load_model(model)
     if old.folder == Path(output).expanduser().resolve() / "model":
@@ -62,8 +75,8 @@ def update(
             everyone = screened(preprocessing.scans(), old, workspace)
             scans = passed(everyone)
             features = extract_features(scans, encoder, workspace)
-            norms = norms_of(scans, features, old.classes, old.recipe, workspace)
-            new = updated(old, entries_of(scans), features, fingerprints_of(scans), norms)
+            normative = normative_reference(scans, features, old.classes, old.recipe, workspace)
+            new = updated(old, entries_of(scans), features, fingerprints_of(scans), normative)
             new = save_model(new, workspace.staging)
             written = write_derivatives(everyone, old.recipe.preprocess, workspace, notes, old)
             result = UpdateResult(**vars(written), model=new, added=len(scans))

@@ -12,6 +12,7 @@ from petvit.tracers import tracer_named
 
 
 def check_usage(command: str, given: dict[str, Any]) -> None:
+    """Raise for a mistake among the arguments `given` to a `command`."""
     if "tracer" in given:
         tracer_named(given["tracer"])
     if command in ("run", "demo", "preprocess", "weights"):

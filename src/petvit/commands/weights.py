@@ -34,7 +34,13 @@ def weights(
     recipe: str | Path | Recipe = "default",
     settings: Settings = (),
 ) -> WeightsResult:
-    """Download a recipe's weights, and check that they load. With `output`, copy them there too."""
+    """Download a recipe's weights, and check that they load.
+
+    Args:
+        output: A folder to copy them to, for a machine without internet.
+        recipe: A shipped recipe's name, a TOML file, or a loaded recipe.
+        settings: Changes to the recipe, such as `{"slices.stride": 4}`.
+    """
     encoder = load_recipe(recipe, settings).encoder
     name = encoder.backbone
     if not encoder.pretrained:

@@ -8,6 +8,7 @@ import numpy as np
 
 from petvit import recipe
 from petvit.estimators.calibration import Calibration, calibrate
+from petvit.estimators.decision_functions import DecisionFunction
 from petvit.estimators.kinds import CLASSIFIERS, VOTERS, Candidate, block_of
 from petvit.estimators.projection import (
     PrincipalComponents,
@@ -15,7 +16,6 @@ from petvit.estimators.projection import (
     SliceComponents,
     Standardisation,
 )
-from petvit.estimators.scorers import Scorer
 from petvit.estimators.vote import SliceVote
 from petvit.evaluation.folds import assign_folds, people_per_class
 from petvit.features.block import NETWORK, Features
@@ -25,7 +25,7 @@ from petvit.features.block import NETWORK, Features
 class Classifier:
     name: str
     projection: Projection
-    scorer: Scorer
+    decision_function: DecisionFunction
     calibration: Calibration
     class_sizes: np.ndarray  # the scans that it was calibrated on
     held_out: np.ndarray | None = None  # their probabilities from the inner folds; not saved
@@ -37,7 +37,7 @@ class Classifier:
 
     def probabilities(self, scans: Features) -> np.ndarray:
         """(scans, classes), for a population with the training prevalence."""
-        return self.calibration(_scores(self.scorer, self.projection(scans[self.block])))
+        return self.calibration(_scores(self.decision_function, self.projection(scans[self.block])))
 
     def predict(self, scans: Features) -> tuple[np.ndarray, np.ndarray]:
         """Each scan's class and probabilities."""
@@ -85,14 +85,14 @@ def by_part(inputs: np.ndarray, *per_scan: np.ndarray) -> tuple[np.ndarray, ...]
 def fit_classifiers(
     names: Sequence[str],
     scans: Features,
-    truth: np.ndarray,
-    people: np.ndarray,
+    y: np.ndarray,
+    groups: np.ndarray,
     settings: recipe.Classifier,
     seed: int,
     severity: Sequence[int] = (),
 ) -> list[Classifier | Voter]:
     """Inner folds by person choose each classifier's own setting and calibrate its scores."""
-    inner = assign_folds(truth, people, min(5, *people_per_class(truth, people).values()), seed)
+    inner = assign_folds(y, groups, min(5, *people_per_class(y, groups).values()), seed)
     trains = [inner != fold for fold in np.unique(inner)]
 
     @cache
@@ -106,7 +106,7 @@ def fit_classifiers(
             scaling = SliceComponents(raw, settings.components)
         else:
             scaling = PrincipalComponents(
-                raw, settings.components, truth if settings.weigh_tokens else None
+                raw, settings.components, y if settings.weigh_tokens else None
             )
         splits = [scaling.split(train) for train in trains]
         return scaling.projection, scaling.projection(raw), splits
@@ -114,30 +114,28 @@ def fit_classifiers(
     fitted: list[Classifier | Voter] = []
     for name in names:
         if name in VOTERS:
-            fitted.append(Voter.of(name, settings, severity, np.bincount(truth)))
+            fitted.append(Voter.of(name, settings, severity, np.bincount(y)))
             continue
         projection, inputs, splits = scaled(block_of(name))
-        X, y, groups = by_part(inputs, truth, people)
+        X, y, groups = by_part(inputs, y, groups)
         fits = CLASSIFIERS[name].candidates(X, y, groups, settings, seed)
-        scores = [_held_out(fit, splits, trains, truth) for fit in fits]
-        calibrations, losses = zip(*(calibrate(each, truth) for each in scores), strict=True)
+        scores = [_held_out(fit, splits, trains, y) for fit in fits]
+        calibrations, losses = zip(*(calibrate(each, y) for each in scores), strict=True)
         best = int(np.argmin(losses))
         parts = projection, fits[best](X, y), calibrations[best]
-        fitted.append(
-            Classifier(name, *parts, np.bincount(truth), calibrations[best](scores[best]))
-        )
+        fitted.append(Classifier(name, *parts, np.bincount(y), calibrations[best](scores[best])))
     return fitted
 
 
 def _held_out(
-    fit: Candidate, splits: list[np.ndarray], trains: list[np.ndarray], truth: np.ndarray
+    fit: Candidate, splits: list[np.ndarray], trains: list[np.ndarray], y: np.ndarray
 ) -> np.ndarray:
-    scores = np.empty((len(truth), truth.max() + 1))
+    scores = np.empty((len(y), y.max() + 1))
     for inputs, train in zip(splits, trains, strict=True):
-        scores[~train] = _scores(fit(*by_part(inputs[train], truth[train])), inputs[~train])
+        scores[~train] = _scores(fit(*by_part(inputs[train], y[train])), inputs[~train])
     return scores
 
 
-def _scores(scorer: Scorer, inputs: np.ndarray) -> np.ndarray:
+def _scores(decision_function: DecisionFunction, inputs: np.ndarray) -> np.ndarray:
     """A scan's scores are the mean of its parts'."""
-    return scorer(*by_part(inputs)).reshape(*inputs.shape[:2], -1).mean(axis=1)
+    return decision_function(*by_part(inputs)).reshape(*inputs.shape[:2], -1).mean(axis=1)

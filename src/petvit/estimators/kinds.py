@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from petvit import recipe
+from petvit.estimators.decision_functions import DecisionFunction, FittedELM, Linear, Neighbours
 from petvit.estimators.elm import ELMClassifier
-from petvit.estimators.scorers import Linear, Neighbours, Network, Scorer
 from petvit.features.block import NETWORK
 
-Candidate = Callable[[np.ndarray, np.ndarray], Scorer]
+Candidate = Callable[[np.ndarray, np.ndarray], DecisionFunction]
 """Fits a classifier to X and y, at one value of the setting that inner folds choose."""
 
 
@@ -31,7 +31,7 @@ class Kind:
 
     title: str
     block: str
-    scorer: type[Scorer]
+    decision_function: type[DecisionFunction]
     candidates: Callable[
         [np.ndarray, np.ndarray, np.ndarray, recipe.Classifier, int], list[Candidate]
     ]
@@ -43,7 +43,7 @@ def _elm(
     """The ELM has one candidate, since its ridge is chosen in closed form."""
     elm = ELMClassifier(settings.nodes, settings.layers, settings.ridge, random_state=seed)
     elm.set_params(ridge=elm.fit(X, y, groups=groups).ridge_)
-    return [lambda X, y: Network.of(elm.fit(X, y))]
+    return [lambda X, y: FittedELM.of(elm.fit(X, y))]
 
 
 def _knn(X: np.ndarray, *_: object) -> list[Candidate]:
@@ -69,7 +69,7 @@ def _fit_linear(
 
 
 CLASSIFIERS = {
-    "elm": Kind("ELM", NETWORK, Network, _elm),
+    "elm": Kind("ELM", NETWORK, FittedELM, _elm),
     "knn": Kind("KNN", NETWORK, Neighbours, _knn),
     "svm": Kind("SVM", NETWORK, Linear, _svm),
     "regional": Kind("Regional baseline", "regional", Linear, _logistic),

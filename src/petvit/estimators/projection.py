@@ -68,10 +68,10 @@ class PrincipalComponents:
     with the square of their number, so past `MOST_EXACT` they come from a randomised range finder.
     """
 
-    def __init__(self, inputs: np.ndarray, most: int, truth: np.ndarray | None = None) -> None:
+    def __init__(self, inputs: np.ndarray, most: int, y: np.ndarray | None = None) -> None:
         widened = _widened(inputs) if inputs.dtype == np.float16 else inputs.astype(np.float32)
         self._inputs = widened.reshape(len(inputs), -1, inputs.shape[-1])
-        self._flat, self._most, self._truth = self._inputs.reshape(len(inputs), -1), most, truth
+        self._flat, self._most, self._y = self._inputs.reshape(len(inputs), -1), most, y
         centre = self._flat.mean(axis=0)
         self._flat -= centre
         self._squares = np.einsum("stc,stc->st", self._inputs, self._inputs)
@@ -100,13 +100,13 @@ class PrincipalComponents:
 
     def _scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Per feature, the training rows' mean and its token's weight."""
-        truth = np.zeros(len(train)) if self._truth is None else self._truth
-        members = (np.equal.outer(np.unique(truth[train]), truth) & train).astype(np.float32)
+        y = np.zeros(len(train)) if self._y is None else self._y
+        members = (np.equal.outer(np.unique(y[train]), y) & train).astype(np.float32)
         sizes = members.sum(axis=1)
         means = np.tensordot(members / sizes[:, None], self._inputs, 1)
         mean = np.tensordot(sizes / sizes.sum(), means, 1)
         weights = np.ones(len(mean), np.float32)
-        if self._truth is not None:
+        if self._y is not None:
             between = sizes @ ((means - mean) ** 2).sum(axis=2)
             total = self._squares[train].sum(axis=0) - sizes.sum() * (mean**2).sum(axis=1)
             ratio = between / np.maximum(total, 1e-12)

@@ -11,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
 def column_probabilities(
-    table: pd.DataFrame, truth: np.ndarray, train: np.ndarray, scores: np.ndarray | None = None
+    table: pd.DataFrame, y: np.ndarray, train: np.ndarray, scores: np.ndarray | None = None
 ) -> np.ndarray:
     """For all rows, from a logistic regression on the `train` rows, at their prevalence.
 
@@ -30,12 +30,12 @@ def column_probabilities(
     )
     inputs = [np.zeros((len(table), 1)), coding.fit(table[train]).transform(table)]
     design = np.hstack(inputs if scores is None else [*inputs, scores])
-    return LogisticRegression(max_iter=1000).fit(design[train], truth[train]).predict_proba(design)
+    return LogisticRegression(max_iter=1000).fit(design[train], y[train]).predict_proba(design)
 
 
 def with_images(
     table: pd.DataFrame,
-    truth: np.ndarray,
+    y: np.ndarray,
     train: np.ndarray,
     held_out: np.ndarray | None,
     tested: np.ndarray,
@@ -46,10 +46,8 @@ def with_images(
     fine-tuned network, the two sources' log odds are added.
     """
     if held_out is None:
-        alone = column_probabilities(table, truth, train)[~train]
+        alone = column_probabilities(table, y, train)[~train]
         return softmax(np.log(alone) + np.log(tested.clip(1e-4)), axis=1)
-    logs = np.empty((len(truth), tested.shape[1]))
+    logs = np.empty((len(y), tested.shape[1]))
     logs[train], logs[~train] = np.log(held_out.clip(1e-4)), np.log(tested.clip(1e-4))
-    return column_probabilities(table, truth, train, logs - logs.mean(axis=1, keepdims=True))[
-        ~train
-    ]
+    return column_probabilities(table, y, train, logs - logs.mean(axis=1, keepdims=True))[~train]

@@ -29,7 +29,7 @@ def predict_out_of_fold(
 
     Args:
         features_of: Gives all scans' features for a fold, since each may have its own network.
-        y: Each scan's class number.
+        y: Each scan's target, such as its class number.
         groups: Each scan's person.
         folds: The fold that tests each scan, or `UNTESTED`.
         fit: Fits the classifiers of one fold.
@@ -39,7 +39,7 @@ def predict_out_of_fold(
         Each classifier's predictions by its name, and the classifiers that made them.
     """
     tested = folds != UNTESTED
-    predictions: dict[str, Predictions] = {}
+    outputs: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
     models: FoldModels = {}
     for fold in np.unique(folds[tested]).tolist():
         test, train, features = folds == fold, folds != fold, features_of(fold)
@@ -48,13 +48,17 @@ def predict_out_of_fold(
         fitted = fit(features.take(train), y[train], groups[train])
         models[fold] = {classifier.name: classifier for classifier in fitted}
         for name, classifier in models[fold].items():
-            if name not in predictions:
-                predicted = np.empty(tested.sum(), int)
-                probabilities = np.empty((tested.sum(), y.max() + 1))
-                predictions[name] = Predictions(
-                    y[tested], predicted, probabilities, groups[tested], folds[tested]
-                )
-            own, rows = predictions[name], test[tested]
-            own.predicted[rows], own.probabilities[rows] = classifier.predict(features.take(test))
+            outputs.setdefault(name, []).append(classifier.predict(features.take(test)))
         advance()
+    scan_order = np.argsort(np.argsort(folds[tested], kind="stable"))
+    predictions = {}
+    for name, by_fold in outputs.items():
+        predicted, probabilities = (np.concatenate(parts) for parts in zip(*by_fold, strict=True))
+        predictions[name] = Predictions(
+            y=y[tested],
+            predicted=predicted[scan_order],
+            probabilities=probabilities[scan_order],
+            groups=groups[tested],
+            folds=folds[tested],
+        )
     return predictions, models

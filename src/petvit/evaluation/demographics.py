@@ -10,7 +10,10 @@ from scipy import stats
 def demographics(
     covariates: pd.DataFrame, labels: np.ndarray, classes: Sequence[str]
 ) -> pd.DataFrame:
-    """From a row per person. Numbers get mean ± SD and a t-test or ANOVA; the rest, χ²."""
+    """Summarise `covariates`, which have a row per person, for each of the `classes` in `labels`.
+
+    Numbers get mean ± SD and a t-test or ANOVA. Categories get counts and a chi-square test.
+    """
     groups = [covariates[labels == name] for name in classes]
     rows = [["People", *(str(len(group)) for group in groups), 0, "", np.nan]]
     for name, values in covariates.items():

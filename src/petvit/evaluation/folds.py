@@ -7,25 +7,30 @@ import numpy as np
 from petvit.errors import PetvitError, listing
 
 
-def people_per_class(labels: np.ndarray, people: np.ndarray) -> dict[str, int]:
-    return {str(name): len(set(people[labels == name])) for name in np.unique(labels)}
+def people_per_class(labels: np.ndarray, groups: np.ndarray) -> dict[str, int]:
+    """Count the people (`groups`) who have each of the `labels`. Both have a value per scan."""
+    return {str(name): len(set(groups[labels == name])) for name in np.unique(labels)}
 
 
 def assign_folds(
     labels: np.ndarray,
-    people: np.ndarray,
+    groups: np.ndarray,
     parts: int | Sequence[int],
     seed: int,
     strata: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A fold from 0 for each scan. Every fold gets every class, whatever the order of the rows.
+    """Return a fold, from 0, for each scan. Every fold gets every class.
 
-    `parts` is a number of equal folds, or their relative sizes. Within a class, people are dealt
-    stratum by stratum, which spreads each stratum too.
+    Args:
+        labels: Each scan's class.
+        groups: Each scan's person.
+        parts: A number of equal folds, or their relative sizes.
+        seed: The folds depend on this, and not on the order of the scans.
+        strata: Each scan's stratum, such as its site. These are spread evenly within each class.
     """
     room = np.ones(parts) if isinstance(parts, int) else np.array(parts) / np.mean(parts)
     folds = len(room)
-    sizes = people_per_class(labels, people)
+    sizes = people_per_class(labels, groups)
     if small := [f"{name} has {size}" for name, size in sizes.items() if size < folds]:
         heading = (
             f"{folds} folds need {folds} people in each class; add people or lower evaluate.folds"
@@ -33,7 +38,7 @@ def assign_folds(
         if not isinstance(parts, int):
             heading = f"the split needs {folds} people in each class; add people"
         raise PetvitError(listing(heading, small))
-    person, label = (np.unique(values, return_inverse=True)[1] for values in (people, labels))
+    person, label = (np.unique(values, return_inverse=True)[1] for values in (groups, labels))
     counts = np.zeros((person.max() + 1, label.max() + 1))
     np.add.at(counts, (person, label), 1)
     shares = counts / counts.sum(axis=0)

@@ -20,17 +20,17 @@ METRICS = {
 }
 
 
-def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+def confusion(y: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Counts with a row per true class and a column per predicted class."""
-    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(y * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def weighted_metrics(
-    truth: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+    y: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each metric under each row of `weights` (R, scans). NaN where a class it needs is absent."""
     classes = probabilities.shape[1]
-    actual, called = np.eye(classes)[truth], np.eye(classes)[predicted]
+    actual, called = np.eye(classes)[y], np.eye(classes)[predicted]
     hits, present, calls = weights @ (actual * called), weights @ actual, weights @ called
     total = weights.sum(axis=1)
     scored = slice(1, None) if classes == 2 else slice(None)
@@ -46,7 +46,7 @@ def weighted_metrics(
             "precision": precision[:, scored].mean(axis=1),
             "recall": recall[:, scored].mean(axis=1),
             "f1": (2 * hits / (present + calls) + absent)[:, scored].mean(axis=1),
-            "auc": auc(truth, probabilities, weights),
+            "auc": auc(y, probabilities, weights),
             "brier": weights @ ((probabilities - actual)[:, scored] ** 2).sum(axis=1) / total,
         }
 

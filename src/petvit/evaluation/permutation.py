@@ -10,40 +10,44 @@ from petvit.evaluation.scores import Predictions
 
 @dataclass(frozen=True)
 class Permutation:
+    """The result of a permutation test: its p-value, and the number of permutations."""
+
     p: float
     shuffles: int
     refitted: bool  # whether the classifier was fitted anew to each shuffle
     null_auc: float  # the shuffles' mean
 
 
-def shuffles(
-    truth: np.ndarray, people: np.ndarray, folds: np.ndarray, count: int, seed: int
+def permuted_labels(
+    y: np.ndarray, groups: np.ndarray, folds: np.ndarray, count: int, seed: int
 ) -> np.ndarray:
-    """Labels (count, scans). Within a fold, people with as many scans swap all their labels.
+    """Return `count` permutations of `y`, shaped (count, scans).
 
-    A person's own labels change places too. Each fold keeps its classes' sizes.
+    Within each of the `folds`, people (`groups`) with equally many scans swap all their labels, and
+    a person's own labels change places too. So each fold keeps its classes' sizes.
     """
-    rng, shuffled = np.random.default_rng(seed), np.tile(truth, (count, 1))
-    order = np.argsort(people, kind="stable")
-    _, person, sizes = np.unique(people[order], return_inverse=True, return_counts=True)
+    rng, shuffled = np.random.default_rng(seed), np.tile(y, (count, 1))
+    order = np.argsort(groups, kind="stable")
+    _, person, sizes = np.unique(groups[order], return_inverse=True, return_counts=True)
     for fold, size in sorted(set(zip(folds[order], sizes[person], strict=True))):
         rows = order[(folds[order] == fold) & (sizes[person] == size)].reshape(-1, size)
         donors = rng.permuted(np.tile(np.arange(len(rows)), (count, 1)), axis=1)
-        shuffled[:, rows] = rng.permuted(truth[rows][donors], axis=2)
+        shuffled[:, rows] = rng.permuted(y[rows][donors], axis=2)
     return shuffled
 
 
-def mean_auc(outcomes: Predictions, labels: np.ndarray) -> np.ndarray:
-    """The AUC that `score` gives, for each row of labels."""
-    classes, by_fold = outcomes.probabilities.shape[1], []
-    for at in (outcomes.folds == fold for fold in np.unique(outcomes.folds)):
-        if len(set(outcomes.truth[at])) < classes:
+def mean_auc(predictions: Predictions, labels: np.ndarray) -> np.ndarray:
+    """Return the mean AUC over folds of the `predictions`, against each row of `labels`."""
+    classes, by_fold = predictions.probabilities.shape[1], []
+    for at in (predictions.folds == fold for fold in np.unique(predictions.folds)):
+        if len(set(predictions.y[at])) < classes:
             continue
-        by_fold.append(auc(labels[:, at], outcomes.probabilities[at], np.ones((1, at.sum()))))
+        by_fold.append(auc(labels[:, at], predictions.probabilities[at], np.ones((1, at.sum()))))
     return np.mean(by_fold, axis=0)
 
 
-def permutation_test(outcomes: Predictions, null: np.ndarray, refitted: bool) -> Permutation:
-    [observed] = mean_auc(outcomes, outcomes.truth[None])
+def permutation_test(predictions: Predictions, null: np.ndarray, refitted: bool) -> Permutation:
+    """Compare the AUC of the `predictions` with the `null` AUCs of permuted labels."""
+    [observed] = mean_auc(predictions, predictions.y[None])
     p = (1 + (null >= observed - 1e-12).sum()) / (1 + len(null))
     return Permutation(float(p), len(null), refitted, float(null.mean()))

@@ -12,12 +12,15 @@ RESAMPLES = 2000
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One classifier's answers for scans that it was not trained on. Classes are numbers."""
+    """One classifier's output for scans that it was not trained on, with a row per scan.
 
-    truth: np.ndarray
+    `y` and `predicted` are class numbers, and `groups` are people.
+    """
+
+    y: np.ndarray
     predicted: np.ndarray
     probabilities: np.ndarray
-    people: np.ndarray
+    groups: np.ndarray
     folds: np.ndarray
 
 
@@ -38,31 +41,40 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    outcomes: Predictions
+    """One classifier's metrics. Index it by a metric's name.
+
+    Attributes:
+        predictions: The out-of-fold predictions of the first round of folds.
+        metrics: The estimate of each metric.
+        confusion: Counts with a row per true class and a column per predicted class.
+        resampled: Each metric's mean over folds, for each resample of people.
+    """
+
+    predictions: Predictions
     metrics: dict[str, Estimate]
     confusion: np.ndarray
-    resampled: dict[str, np.ndarray]  # each metric's mean over folds, per resample of people
+    resampled: dict[str, np.ndarray]
 
     def __getitem__(self, metric: str) -> Estimate:
         return self.metrics[metric]
 
 
-def score(outcomes: Predictions | Sequence[Predictions], seed: int) -> Scores:
-    """Score each fold. The interval is that of their mean when people are drawn with replacement.
+def score(predictions: Predictions | Sequence[Predictions], seed: int) -> Scores:
+    """Score each fold of the `predictions`, with an interval from resampling people.
 
-    The draws depend only on the people and the seed, so classifiers get the same ones. Several
-    rounds of folds all count, but only the first gives the outcomes and the confusion matrix.
+    The resamples depend only on the people and the `seed`, so all classifiers get the same ones. Of
+    several rounds of folds, all count in the metrics, and the first in the confusion matrix.
     """
-    rounds = [outcomes] if isinstance(outcomes, Predictions) else outcomes
+    rounds = [predictions] if isinstance(predictions, Predictions) else predictions
     o = Predictions(
         *map(np.concatenate, zip(*(vars(each).values() for each in rounds), strict=True))
     )
-    names, person = np.unique(o.people, return_inverse=True)
+    names, person = np.unique(o.groups, return_inverse=True)
     rng = np.random.default_rng(seed)
     draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
     weights = np.r_[np.ones((1, len(names))), draws]
     by_fold = [
-        weighted_metrics(o.truth[at], o.predicted[at], o.probabilities[at], weights[:, person[at]])
+        weighted_metrics(o.y[at], o.predicted[at], o.probabilities[at], weights[:, person[at]])
         for at in (o.folds == fold for fold in np.unique(o.folds))
     ]
     metrics, resampled = {}, {}
@@ -71,15 +83,16 @@ def score(outcomes: Predictions | Sequence[Predictions], seed: int) -> Scores:
         resampled[name] = np.ma.masked_invalid(values[:, 1:]).mean(axis=0).filled(np.nan)
         metrics[name] = _estimate(values[:, 0], resampled[name], len(names))
     o = rounds[0]
-    return Scores(o, metrics, confusion(o.truth, o.predicted, o.probabilities.shape[1]), resampled)
+    return Scores(o, metrics, confusion(o.y, o.predicted, o.probabilities.shape[1]), resampled)
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:
+    """Return the central 95% of a metric's `resampled` values."""
     low, high = np.nanquantile(resampled, [0.025, 0.975])
     return float(low), float(high)
 
 
-def _estimate(values: np.ndarray, resampled: np.ndarray, people: int) -> Estimate:
+def _estimate(values: np.ndarray, resampled: np.ndarray, groups: int) -> Estimate:
     folds = tuple(None if np.isnan(value) else float(value) for value in values)
     known = [value for value in folds if value is not None]
     if not known:
@@ -87,6 +100,6 @@ def _estimate(values: np.ndarray, resampled: np.ndarray, people: int) -> Estimat
     return Estimate(
         mean=float(np.mean(known)),
         sd=float(np.std(known, ddof=1)) if len(known) > 1 else None,
-        ci95=interval(resampled) if people > 1 else None,
+        ci95=interval(resampled) if groups > 1 else None,
         folds=folds,
     )

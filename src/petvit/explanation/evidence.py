@@ -39,7 +39,7 @@ class Explainer:
     def __call__(
         self,
         volume: np.ndarray,
-        measured: Features,
+        features: Features,
         through_network: Callable[[np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray | None:
         """Evidence per voxel of one scan, or None if that takes a baseline which is not there.
@@ -49,10 +49,10 @@ class Explainer:
         classifier, extractor = self.classifier, self.extractor
         contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
         if isinstance(classifier, Voter):
-            slices = len(measured[NETWORK][0])
+            slices = len(features[NETWORK][0])
             weights = np.tile(contrast / slices, (slices, 1))
         else:
-            own = measured[classifier.block][0].astype(np.float32)
+            own = features[classifier.block][0].astype(np.float32)
             usual = self.inputs.reshape(own.shape)
             weights = _weights(classifier, usual, own, contrast)
             if classifier.block != NETWORK:
@@ -74,7 +74,7 @@ def _weights(
     """The mean slope of the log odds by each input, on the way from the baseline."""
     start, end = classifier.projection(np.stack([usual, own]))
     path = start + _PATH[:, None, None] * (end - start)
-    slopes = classifier.scorer.slopes(path.reshape(-1, path.shape[-1]), contrast)
+    slopes = classifier.decision_function.slopes(path.reshape(-1, path.shape[-1]), contrast)
     mean = slopes.reshape(path.shape).mean(axis=0) * classifier.calibration.slope / len(start)
     axes = classifier.projection.axes
     return (mean.astype(axes.dtype) @ axes.T).reshape(own.shape)

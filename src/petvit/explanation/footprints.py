@@ -13,7 +13,10 @@ _Tents = list[torch.Tensor]  # per axis, (cells, voxels): how much of each voxel
 
 
 def interpolate(cells: np.ndarray, slicer: Slicer, step: int = 1) -> np.ndarray:
-    """The mean of the planes that cover each voxel, on `MNI.every(step)`, inside the brain."""
+    """Turn the `cells` of a `slicer`'s slices into a map on `MNI.every(step)`.
+
+    Each voxel in the brain gets the mean of the planes that cover it.
+    """
     total, cover = torch.zeros(()), torch.zeros(())
     for _, values, tents in _planes(cells, slicer):
         tents = [tent[:, ::step] for tent in tents]
@@ -43,7 +46,7 @@ def distribute(cells: np.ndarray, slicer: Slicer, weights: np.ndarray) -> np.nda
 
 
 def _planes(cells: np.ndarray, slicer: Slicer) -> Iterator[tuple[int, torch.Tensor, _Tents]]:
-    """Each plane's axis, its cells in the order of the volume's axes, and their footprints."""
+    """Yield each plane's axis, its cells in the order of the volume's axes, and the footprints."""
     layout = slicer.layout(MNI.shape)
     stacks = torch.from_numpy(cells).float().split([len(numbers) for _, numbers in layout], dim=-3)
     for (axis, numbers), stack in zip(layout, stacks, strict=True):

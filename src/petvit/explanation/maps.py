@@ -18,7 +18,7 @@ HEADS_STEP = 2  # a map per head is written at 4 mm, which is still finer than a
 
 
 def attention_maps(cells: np.ndarray | None, slicer: Slicer) -> Maps:
-    """From (slices, heads, side, side). A convolutional network has none."""
+    """Turn attention `cells` (slices, heads, side, side) into maps. None gives no maps."""
     if cells is None:
         return {}
     cells = cells.swapaxes(0, 1).astype(np.float32) * cells.shape[-1] ** 2  # even attention is 1
@@ -37,6 +37,7 @@ class MapSums:
     _by_person: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
 
     def add(self, entry: Entry, evidence: np.ndarray, cells: np.ndarray | None) -> None:
+        """Add one scan's `evidence` map and its attention `cells`."""
         label = entry.label
         self._counts[label] += 1
         self._by_person.setdefault((label, entry.person), []).append(regional_evidence(evidence))
@@ -47,6 +48,8 @@ class MapSums:
     def means(
         self, classes: tuple[str, ...], severity: tuple[int, ...], slicer: Slicer
     ) -> "GroupMaps":
+        """Return each class's mean maps. `severity` orders the `classes` from the control on."""
+
         def mean(label: str) -> Maps:
             count, cells = self._counts[label], self._sums.get((label, "cells"))
             attention = attention_maps(None if cells is None else cells / count, slicer)
@@ -68,14 +71,23 @@ class MapSums:
 
 @dataclass(frozen=True, eq=False)
 class GroupMaps:
+    """A study's mean maps.
+
+    Attributes:
+        by_class: The mean maps of each class.
+        overall: The most affected class's evidence minus the controls', and the mean attention.
+        errors: For each region, the standard error over people of that difference in evidence.
+    """
+
     by_class: dict[str, Maps]
-    overall: Maps  # the most affected class's evidence less the least's, and their mean attention
-    errors: np.ndarray  # per region, the standard error of that difference over people
+    overall: Maps
+    errors: np.ndarray
 
     def regions(self) -> pd.DataFrame:
-        """`evidence` is the low end of the 95% interval of the classes' `difference` in it.
+        """Return a row per region, sorted by `evidence`.
 
-        Otherwise a region that varies much would come first or last by chance.
+        That is the low end of the 95% interval of the classes' `difference`, since otherwise a
+        region that varies much would come first or last by chance.
         """
         table = region_table(self.overall["evidence"], self.overall.get("attention"))
         table["difference"] = table["evidence"]

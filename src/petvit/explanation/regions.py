@@ -8,6 +8,7 @@ from petvit.brain.tissues import brain_mask
 
 
 def region_table(evidence: np.ndarray | None, attention: np.ndarray | None) -> pd.DataFrame:
+    """Return a row per region, with its hemisphere and its `evidence` and `attention`."""
     names = aal2().names
     return pd.DataFrame(
         {
@@ -20,7 +21,7 @@ def region_table(evidence: np.ndarray | None, attention: np.ndarray | None) -> p
 
 
 def regional_evidence(evidence: np.ndarray | None) -> np.ndarray:
-    """The sum over the root of the millilitres.
+    """Return each region's sum of `evidence`, over the square root of its millilitres.
 
     A plain sum would favour large regions, and a mean noisy small ones.
     """
@@ -31,7 +32,7 @@ def regional_evidence(evidence: np.ndarray | None) -> np.ndarray:
 
 
 def regional_attention(attention: np.ndarray | None) -> np.ndarray:
-    """The mean over the brain's."""
+    """Return each region's mean `attention`, relative to the whole brain's."""
     if attention is None:
         return np.full(len(aal2().names), np.nan)
     return aal2().means(attention, brain_mask()) / attention[brain_mask() & (attention > 0)].mean()

@@ -22,7 +22,7 @@ _VITS = ("vit_", "deit", "test_vit")
 
 
 def is_folder(backbone: str) -> bool:
-    """Recipes give a folder by its absolute path, and public weights by their timm name."""
+    """Whether a `backbone` is a local folder, given by its absolute path, and not a timm name."""
     return Path(backbone).is_absolute()
 
 
@@ -91,7 +91,7 @@ def _is_vit(backbone: str) -> bool:
 
 
 def downloaded(backbone: str) -> Path | None:
-    """Public weights, if they are in the download cache."""
+    """Return the file of a `backbone`'s public weights, if it is in the download cache."""
     config = timm.get_pretrained_cfg(backbone)
     if not config or not config.hf_hub_id or config.hf_hub_filename:
         return None
@@ -100,7 +100,10 @@ def downloaded(backbone: str) -> Path | None:
 
 
 def load_network(backbone: str, pretrained: bool = True, **options: Any) -> Any:
-    """Random weights only if they are asked for, and then always the same ones."""
+    """Load a `backbone` for inference, passing `options` to timm.
+
+    Unless it is `pretrained`, its weights are random, and always the same ones.
+    """
     if _is_vit(backbone):
         options["dynamic_img_size"] = True
     source, advice = f"local-dir:{backbone}", "it must hold a network saved by timm"
@@ -135,7 +138,7 @@ def lower_precision(network: VisionTransformer, dtype: torch.dtype) -> VisionTra
 
 
 def weights_digest(network: torch.nn.Module) -> str:
-    """Tells whether two networks are the same, wherever each was loaded from."""
+    """Return a hash of a `network`'s weights, which is the same wherever they were loaded from."""
     digest = hashlib.sha256()
     for _, tensor in sorted(network.state_dict().items()):
         digest.update(tensor.contiguous().numpy().data)

@@ -11,7 +11,7 @@ from petvit.errors import PetvitError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is a CUDA GPU if there is one, else the CPU."""
+    """Return the device of this `name`, if it works. `auto` is a CUDA GPU, or else the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -22,7 +22,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the processor has it natively; emulated, it is slower than float32."""
+    """Return bfloat16 if the `device` has it natively. Emulated, it is slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device)[0] >= 8
     else:
@@ -31,19 +31,20 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
-    """float16 on a GPU without bfloat16."""
+    """Return the fastest precision for training, which is float16 on a GPU without bfloat16."""
     fastest = fastest_dtype(device)
     return torch.float16 if device.type == "cuda" and fastest == torch.float32 else fastest
 
 
 def autocast(device: torch.device, dtype: torch.dtype | None = None) -> torch.autocast:
+    """Return a context for mixed precision on a `device`, by default in its `training_dtype`."""
     dtype = dtype or training_dtype(device)
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
 
 
 @cache
 def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-    """Compiled for a GPU. Where that fails, as without a C compiler, torch runs it as it is."""
+    """Compile a `function` for a GPU. If that fails, as without a C compiler, it runs as it is."""
     if device.type != "cuda":
         return function
     fast = torch.compile(function, dynamic=False)
@@ -51,6 +52,6 @@ def compiled(function: Callable[..., Any], device: torch.device) -> Callable[...
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Without waiting for the GPU, so that the next step is prepared while this one runs."""
+    """Copy an `array` to a `device` without waiting, so that the next step can be prepared."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

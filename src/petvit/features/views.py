@@ -8,9 +8,10 @@ from petvit.features.devices import to_device
 
 
 def cut(pictures: torch.Tensor, views: np.ndarray, size: int) -> torch.Tensor:
-    """Views (V, N, 2, 3) of pictures (N, 1, H, W), as (V * N, 1, size, size), view after view.
+    """Cut `views` (V, N, 2, 3) from `pictures` (N, 1, H, W), and return (V * N, 1, size, size).
 
-    A view is the affine from the new picture's square, -1 to 1, to the old one's.
+    A view is the affine from the new picture's square, -1 to 1, to the old one's. All pictures'
+    first views come first.
     """
     count = len(views)
     matrices = to_device(views.swapaxes(0, 1).astype(np.float32), pictures.device).flatten(0, 1)
@@ -23,7 +24,10 @@ def cut(pictures: torch.Tensor, views: np.ndarray, size: int) -> torch.Tensor:
 def random_views(
     rng: np.random.Generator, shape: tuple[int, int], area: tuple[float, float]
 ) -> np.ndarray:
-    """DINO's crops of a share of the `area`, flipped either way, shifted in height and zoomed."""
+    """Draw DINO's crops, `shape` (V, N) of them, each with a share of the picture within `area`.
+
+    They are flipped either way, shifted in height and zoomed.
+    """
     share, aspect = rng.uniform(*area, shape), np.exp(rng.uniform(-1, 1, shape) * np.log(4 / 3))
     aspect = aspect.clip(share, 1 / share)  # so that the crop fits
     sides = np.sqrt(np.stack([share * aspect, share / aspect], axis=-1))
@@ -34,6 +38,6 @@ def random_views(
 
 
 def turned_views(degrees: np.ndarray) -> np.ndarray:
-    """One view (1, N, 2, 3) of each whole picture."""
+    """Return one view (1, N, 2, 3) of each whole picture, turned by its `degrees`."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return np.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], axis=-1).reshape(1, -1, 2, 3)

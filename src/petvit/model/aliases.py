@@ -9,7 +9,7 @@ from petvit.preprocessing.matching import people_by_anatomy
 
 
 def with_aliases(cohort: Cohort, fingerprints: np.ndarray) -> list[Entry]:
-    """The cohort in which subjects with one brain are one person, under one of the names."""
+    """Return the `cohort` with `same_as` set where two subjects' `fingerprints` show one brain."""
     subjects = {entry.person: entry.subject for entry in reversed(cohort)}
     people = np.array([entry.person for entry in cohort])
     sets = people_by_anatomy(fingerprints, people, cohort[0].tracer)
@@ -27,6 +27,6 @@ def aliases_in(cohort: Cohort) -> list[list[str]]:
 
 
 def alias_notes(cohort: Cohort, consequence: str) -> list[str]:
-    """A note that names them and says what follows; none if no one has several names."""
+    """Return a note that names such subjects and the `consequence`, if the `cohort` has any."""
     named = "; ".join(" = ".join(names) for names in aliases_in(cohort))
     return [f"These subjects have the same brain, so {consequence}: {named}."] if named else []

@@ -5,6 +5,8 @@ No value here may come from today's defaults: a model must treat new scans as it
 
 from typing import Any
 
+import numpy as np
+
 from petvit.cohorts.labels import stage_of
 
 _NOT_IN_FORMAT_1: dict[str, dict[str, Any]] = {
@@ -33,6 +35,11 @@ def migrated_recipe(description: dict[str, Any]) -> dict[str, dict[str, Any]]:
     if description["format_version"] < 3:
         sections["evaluate"]["control"] = _control_before_format_3(description["classes"])
     return sections
+
+
+def migrated_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a `model.safetensors`, under the names that they have in the present format."""
+    return {"scorer.y" if name == "scorer.truth" else name: array for name, array in arrays.items()}
 
 
 def _control_before_format_3(classes: list[str]) -> str:

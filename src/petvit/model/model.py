@@ -1,4 +1,4 @@
-"""Everything that `predict` needs."""
+"""A trained model, with everything that `predict` needs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,40 +7,58 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.labels import severity_order
-from petvit.estimators.fitting import Classifier, Voter, by_part, fit_classifiers
-from petvit.estimators.scorers import Network, Statistics
-from petvit.features.block import Features
-from petvit.model.norms import Norms
-from petvit.model.roster import Roster
+from petvit.estimators.decision_functions import Statistics
+from petvit.estimators.fitting import Classifier, Voter
+from petvit.model.normative import NormativeReference
+from petvit.model.subjects import TrainingSubjects
 from petvit.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A trained model.
+
+    Attributes:
+        recipe: The settings under which it preprocesses and reads scans.
+        tracer: The tracer of its training scans.
+        classes: Its classes, with the positive one last.
+        simulated: Whether any training scan was simulated.
+        backbone_digest: The SHA-256 of its network's weights.
+        classifier: The fitted primary classifier.
+        statistics: For an ELM, the sums from which `update` solves its read-out again.
+        subjects: Whom it was trained on.
+        people: How many they are. Someone with two subject names counts once.
+        sizes: The number of scans in each class, those that `update` added included.
+        backbone_subjects: Whom its backbone was pretrained on before the study, if anyone.
+        normative: The training scans' means. A model of format 1 has none.
+        folder: Where it is saved.
+        digest: A hash of its saved description, which identifies it in caches.
+    """
+
     recipe: Recipe
     tracer: str
-    classes: tuple[str, ...]  # the positive class is last
+    classes: tuple[str, ...]
     simulated: bool
     backbone_digest: str
     classifier: Classifier | Voter
-    statistics: Statistics | None  # for an ELM
-    roster: Roster
-    people: int  # fewer than the roster's names, if someone had several
-    sizes: np.ndarray  # each class's scans, those that `update` added included
-    backbone_roster: Roster | None  # whom its backbone was pretrained on, before this study
-    norms: Norms | None  # absent from format 1
-    folder: Path | None = None  # that it was loaded from
-    digest: str = ""  # of what that held
+    statistics: Statistics | None
+    subjects: TrainingSubjects
+    people: int
+    sizes: np.ndarray
+    backbone_subjects: TrainingSubjects | None
+    normative: NormativeReference | None
+    folder: Path | None = None
+    digest: str = ""
 
     @property
     def added(self) -> int:
-        """The scans that `update` has added."""
+        """The number of scans that `update` has added."""
         return int(self.sizes.sum() - self.classifier.class_sizes.sum())
 
     @property
-    def everyone(self) -> Roster:
-        """Whom any part of the model has seen."""
-        return self.roster.joined(self.backbone_roster)
+    def everyone(self) -> TrainingSubjects:
+        """The subjects whom the classifier or its backbone was trained on."""
+        return self.subjects.joined(self.backbone_subjects)
 
     @property
     def positive(self) -> str:
@@ -71,6 +89,7 @@ class Model:
 
     @property
     def decision_rule(self) -> str:
+        """The training prevalence and the rule that turns probabilities into a class, in words."""
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
         if self.classifier.name == "vote":
             least, *others = (self.classes[number] for number in self.severity)
@@ -89,50 +108,10 @@ class Model:
 
 
 def class_numbers(cohort: Cohort, classes: tuple[str, ...]) -> np.ndarray:
+    """Return the place of each scan's label among the `classes`."""
     return np.array([classes.index(entry.label) for entry in cohort])
 
 
 def people_of(cohort: Cohort) -> np.ndarray:
+    """Return each scan's person, as the `groups` that folds keep together."""
     return np.array([entry.person for entry in cohort])
-
-
-def fit_model(
-    cohort: Cohort,
-    features: Features,
-    fingerprints: np.ndarray,
-    classes: tuple[str, ...],
-    recipe: Recipe,
-    backbone_digest: str,
-    backbone_roster: Roster | None,
-    norms: Norms,
-) -> Model:
-    """Fit the recipe's primary classifier on everyone."""
-    truth, name = class_numbers(cohort, classes), recipe.classifier.primary
-    [classifier] = fit_classifiers(
-        [name],
-        features,
-        truth,
-        people_of(cohort),
-        recipe.classifier,
-        recipe.evaluate.seed,
-        severity_order(classes, recipe.evaluate.control),
-    )
-    statistics = None
-    if isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network):
-        statistics = classifier.scorer.statistics(
-            *by_part(classifier.projection(features[classifier.block]), truth)
-        )
-    return Model(
-        recipe=recipe,
-        tracer=cohort[0].tracer,
-        classes=classes,
-        simulated=any(entry.simulated for entry in cohort),
-        backbone_digest=backbone_digest,
-        classifier=classifier,
-        statistics=statistics,
-        roster=Roster.of(cohort, fingerprints, like=backbone_roster),
-        backbone_roster=backbone_roster,
-        people=len(set(people_of(cohort))),
-        sizes=classifier.class_sizes,
-        norms=norms,
-    )

@@ -14,15 +14,15 @@ from petvit.brain.grid import MNI
 from petvit.cohorts.labels import severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.calibration import Calibration
+from petvit.estimators.decision_functions import DecisionFunction, Statistics
 from petvit.estimators.fitting import Classifier, Voter
 from petvit.estimators.kinds import CLASSIFIERS
 from petvit.estimators.projection import Projection
-from petvit.estimators.scorers import Scorer, Statistics
 from petvit.features import backbone, tokens
-from petvit.model.migrations import migrated_recipe
+from petvit.model.migrations import migrated_arrays, migrated_recipe
 from petvit.model.model import Model
-from petvit.model.norms import Norms
-from petvit.model.roster import Roster, copy_backbone
+from petvit.model.normative import NormativeReference
+from petvit.model.subjects import TrainingSubjects, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
 from petvit.recipe import Recipe, stored_recipe
@@ -34,7 +34,15 @@ from petvit.tracers import TRACERS
 
 FORMAT = 3
 
-_Part = TypeVar("_Part", Projection, Calibration, Roster, Statistics, Scorer, Norms)
+_Part = TypeVar(
+    "_Part",
+    Projection,
+    Calibration,
+    TrainingSubjects,
+    Statistics,
+    DecisionFunction,
+    NormativeReference,
+)
 _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
@@ -46,12 +54,13 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
     fitted, recipe = model.classifier, model.recipe
     parts: dict[str, Any] = {
         "statistics": model.statistics,
-        "roster": model.roster,
-        "norms": model.norms,
-        "backbone_roster": model.backbone_roster,
+        "roster": model.subjects,
+        "norms": model.normative,
+        "backbone_roster": model.backbone_subjects,
     }
     if isinstance(fitted, Classifier):
-        parts |= {name: getattr(fitted, name) for name in ("projection", "scorer", "calibration")}
+        parts["projection"], parts["calibration"] = fitted.projection, fitted.calibration
+        parts["scorer"] = fitted.decision_function
     arrays = {
         key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
     }
@@ -61,7 +70,7 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
     staging.retire_like("model/backbone", r"config\.json|(model|roster)\.safetensors")
     staging.retire("model/reference.nii.gz")
     if backbone.is_folder(recipe.encoder.backbone):
-        seen = model.everyone if recipe.trains else model.backbone_roster
+        seen = model.everyone if recipe.trains else model.backbone_subjects
         copy_backbone(Path(recipe.encoder.backbone), seen, folder / _OWN_BACKBONE)
         recipe = recipe.changed({"encoder.backbone": _OWN_BACKBONE})
     if recipe.preprocess.reference_mask:
@@ -93,7 +102,11 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
 
 
 def load_model(path: str | Path) -> Model:
-    """Open a `model` folder, or the output folder of `run` that holds one."""
+    """Open a saved model of any format.
+
+    Args:
+        path: A `model` folder, or the output folder of `run` that holds one.
+    """
     given = Path(path).expanduser().resolve()
     folder = next((f for f in (given, given / "model") if (f / "model.json").is_file()), None)
     if folder is None:
@@ -115,7 +128,7 @@ def load_model(path: str | Path) -> Model:
         content = (folder / "model.safetensors").read_bytes()
         if hashlib.sha256(content).hexdigest() != description["arrays_sha256"]:
             raise ValueError("model.safetensors does not match its checksum")
-        return _model(folder, description, safetensors.numpy.load(content))
+        return _model(folder, description, migrated_arrays(safetensors.numpy.load(content)))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise PetvitError(
             f"the model in {folder} is damaged ({type(error).__name__}: {error}); "
@@ -124,6 +137,7 @@ def load_model(path: str | Path) -> Model:
 
 
 def _placed(recipe: Recipe, folder: Path) -> Recipe:
+    """Give the backbone and mask that a model holds their paths inside its `folder`."""
     if recipe.encoder.backbone == _OWN_BACKBONE:
         recipe = recipe.changed({"encoder.backbone": folder / _OWN_BACKBONE})
     if recipe.preprocess.reference == _OWN_MASK:
@@ -151,11 +165,11 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         classifier = Classifier(
             name,
             _part("projection", Projection, arrays),
-            _part("scorer", CLASSIFIERS[name].scorer, arrays),
+            _part("scorer", CLASSIFIERS[name].decision_function, arrays),
             _part("calibration", Calibration, arrays),
             sizes,
         )
-    roster = _part("roster", Roster, arrays)
+    subjects = _part("roster", TrainingSubjects, arrays)
     pretrained = "backbone_roster.salt" in arrays
     return Model(
         recipe=recipe,
@@ -165,11 +179,13 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         backbone_digest=description["backbone_sha256"],
         classifier=classifier,
         statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
-        roster=roster,
-        people=description.get("people", roster.people),
-        backbone_roster=_part("backbone_roster", Roster, arrays) if pretrained else None,
+        subjects=subjects,
+        people=description.get("people", subjects.people),
+        backbone_subjects=_part("backbone_roster", TrainingSubjects, arrays)
+        if pretrained
+        else None,
         sizes=np.array(description.get("sizes_with_updates", sizes)),
-        norms=_part("norms", Norms, arrays) if "norms.counts" in arrays else None,
+        normative=_part("norms", NormativeReference, arrays) if "norms.counts" in arrays else None,
         folder=folder,
         digest=key_of(description),
     )
@@ -187,6 +203,7 @@ def _arrays(name: str, part: Any) -> list[tuple[str, np.ndarray]]:
 
 
 def _part(name: str, kind: type[_Part], arrays: dict[str, np.ndarray]) -> _Part:
+    """Rebuild the dataclass whose arrays `_arrays` saved under this `name`."""
     values: list[Any] = []
     for field in fields(kind):
         key = f"{name}.{field.name}"

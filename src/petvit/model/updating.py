@@ -6,17 +6,18 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort
 from petvit.errors import LeakageError, PetvitError, listing
+from petvit.estimators.decision_functions import FittedELM
 from petvit.estimators.fitting import Classifier, by_part
-from petvit.estimators.scorers import Network
 from petvit.features.block import Features
 from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
-from petvit.model.norms import Norms
-from petvit.model.roster import Roster, check_shared_scans
+from petvit.model.normative import NormativeReference
+from petvit.model.subjects import TrainingSubjects, check_shared_scans
 from petvit.preprocessing.fingerprint import same_scan
 
 
 def require_elm(model: Model) -> None:
+    """Raise unless the `model` is of the kind that can be updated."""
     if model.statistics is None:
         raise PetvitError(
             f"only an ELM can be updated, and this model's classifier is {model.classifier.name}; "
@@ -25,29 +26,43 @@ def require_elm(model: Model) -> None:
 
 
 def updated(
-    model: Model, cohort: Cohort, scans: Features, fingerprints: np.ndarray, norms: Norms
+    model: Model,
+    cohort: Cohort,
+    scans: Features,
+    fingerprints: np.ndarray,
+    normative: NormativeReference,
 ) -> Model:
-    """The scaling, hidden layers, ridge, calibration and threshold stay as they are."""
-    old = model.roster.fingerprints
+    """Return the `model` with the scans of a `cohort` added, given their features in `scans`.
+
+    The scaling, hidden layers, ridge, calibration and threshold stay as they are. `normative` is
+    the normative reference of the new scans alone.
+    """
+    old = model.subjects.fingerprints
     pairs = zip(cohort, same_scan(fingerprints, old, old), strict=True)
     if names := [entry.name for entry, same in pairs if same.any()]:
         raise LeakageError(listing("these scans are already in the model; remove them", names))
     check_shared_scans(cohort, same_scan(fingerprints, fingerprints, old))
 
-    classifier, truth = model.classifier, class_numbers(cohort, model.classes)
-    assert isinstance(classifier, Classifier) and isinstance(classifier.scorer, Network)
+    classifier, y = model.classifier, class_numbers(cohort, model.classes)
+    assert isinstance(classifier, Classifier) and isinstance(
+        classifier.decision_function, FittedELM
+    )
     assert model.statistics is not None
     inputs = classifier.projection(scans[classifier.block])
-    statistics = model.statistics + classifier.scorer.statistics(*by_part(inputs, truth))
-    sizes = model.sizes + np.bincount(truth, minlength=len(model.classes))
-    known = model.roster.recognise(cohort, fingerprints).trained_on
+    statistics = model.statistics + classifier.decision_function.statistics(*by_part(inputs, y))
+    sizes = model.sizes + np.bincount(y, minlength=len(model.classes))
+    known = model.subjects.recognise(cohort, fingerprints).trained_on
     newcomers = {e.person for e in with_aliases(cohort, fingerprints) if e.subject not in known}
     return replace(
         model,
-        classifier=replace(classifier, scorer=classifier.scorer.solved(statistics, sizes)),
+        classifier=replace(
+            classifier, decision_function=classifier.decision_function.solved(statistics, sizes)
+        ),
         statistics=statistics,
-        roster=model.roster.joined(Roster.of(cohort, fingerprints, like=model.roster)),
-        norms=model.norms and model.norms + norms,
+        subjects=model.subjects.joined(
+            TrainingSubjects.of(cohort, fingerprints, like=model.subjects)
+        ),
+        normative=model.normative and model.normative + normative,
         people=model.people + len(newcomers),
         sizes=sizes,
         simulated=model.simulated or any(entry.simulated for entry in cohort),

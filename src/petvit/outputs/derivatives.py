@@ -26,7 +26,7 @@ from petvit.tracers import TRACERS
 
 
 def prefixes_of(scans: list[PreprocessedScan], chosen: list[PreprocessedScan]) -> list[str]:
-    """The start of the file names of some of the scans."""
+    """Return the start of the file names of the `chosen` scans, which are among all `scans`."""
     names = [(scan.entry.subject, scan.entry.session) for scan in scans]
     prefixes = dict(zip(names, _prefixes(entries_of(scans)), strict=True))
     return [prefixes[scan.entry.subject, scan.entry.session] for scan in chosen]
@@ -100,7 +100,7 @@ def write_derivatives(
 def _write_scan(
     scan: PreprocessedScan, prefix: str, settings: Preprocess, workspace: Workspace
 ) -> dict[str, str]:
-    """Returns the names of its files."""
+    """Write a scan's images and sidecar, and return their names by kind."""
     known, sidecar = file_names(prefix, scan.entry.tracer), _sidecar(scan, settings)
     names = {kind: known[kind] for kind in (*scan.kinds, "sidecar")}
     if not workspace.staging.keeps(key_of(scan.key, sidecar), *names.values()):
@@ -111,6 +111,7 @@ def _write_scan(
 
 
 def file_names(prefix: str, tracer: str) -> dict[str, str]:
+    """Return the BIDS name of each kind of file that a scan with this `prefix` can have."""
     stem = f"{prefix}_trc-{tracer}"
     image = f"{stem}_space-{SPACE}_res-2"
     return {kind: f"{image}_label-{kind}_probseg.nii.gz" for kind in FILES[2:]} | {
@@ -150,7 +151,10 @@ def _prefixes(cohort: Cohort) -> list[str]:
 
 
 def bids_labels(names: Iterable[str], entity: str) -> dict[str, str]:
-    """BIDS allows only letters and digits. Names that this would merge get a hash appended."""
+    """Return a BIDS label, such as `sub-01`, for each of the `names` of an `entity`.
+
+    BIDS allows only letters and digits. Names that this would merge get a hash appended.
+    """
     plain = {name: re.sub(rf"^{entity}-|[^A-Za-z0-9]", "", name)[:48] for name in names}
     uses = Counter(label.casefold() for label in plain.values())
     return {

@@ -40,10 +40,10 @@ def _roc_figure(scores: Mapping[str, Scores], number: int) -> Figure:
     figure, axes = plain_axes("1 − specificity", "Sensitivity")
     false_rate = np.linspace(0, 1, 501)
     for line, (name, scored) in enumerate(scores.items()):
-        o, curves = scored.outcomes, []
+        o, curves = scored.predictions, []
         for at in (o.folds == fold for fold in np.unique(o.folds)):
-            if 0 < (o.truth[at] == number).mean() < 1:
-                x, y, _ = roc_curve(o.truth[at] == number, o.probabilities[at, number])
+            if 0 < (o.y[at] == number).mean() < 1:
+                x, y, _ = roc_curve(o.y[at] == number, o.probabilities[at, number])
                 curves.append(np.interp(false_rate, x, y))
         if curves:
             points = np.r_[0, false_rate], np.r_[0, np.mean(curves, axis=0)]

@@ -12,7 +12,7 @@ from petvit.execution.tasks import installation
 from petvit.execution.workspace import Workspace
 from petvit.explanation.evidence import Explainer
 from petvit.explanation.maps import HEADS_STEP, GroupMaps, Maps, MapSums, attention_maps
-from petvit.model.norms import Norms
+from petvit.model.normative import NormativeReference
 from petvit.outputs.derivatives import bids_labels, file_names
 from petvit.stages.explain import evidence_map, pool_for
 from petvit.stages.extract import attention_of, features_key, slicer_for
@@ -20,7 +20,7 @@ from petvit.storage.cache import key_of
 from petvit.storage.files import write_bytes
 from petvit.storage.images import compact_nifti_gz
 from petvit.study.networks import FoldNetworks
-from petvit.study.norms import FoldNorms
+from petvit.study.normative import FoldReferences
 
 
 def write_maps(maps: Maps, names: Mapping[str, str], workspace: Workspace) -> None:
@@ -36,7 +36,7 @@ def write_maps(maps: Maps, names: Mapping[str, str], workspace: Workspace) -> No
 def write_study_maps(
     networks: FoldNetworks,
     models: Mapping[int, Classifier | Voter],
-    norms: FoldNorms,
+    normative: FoldReferences,
     prefixes: list[str],
 ) -> GroupMaps:
     """Explain each tested scan by the model that tested it, and write its maps and their means.
@@ -51,7 +51,7 @@ def write_study_maps(
     with workspace.stage("Maps", int((networks.split.folds[0] != UNTESTED).sum())) as advance:
         for fold, model in models.items():
             for row, evidence, attention in _fold_maps(
-                networks, fold, model, norms.without(fold), prefixes
+                networks, fold, model, normative.without(fold), prefixes
             ):
                 sums.add(networks.scans[row].entry, evidence, attention)
                 advance()
@@ -65,7 +65,11 @@ def write_study_maps(
 
 
 def _fold_maps(
-    networks: FoldNetworks, fold: int, model: Classifier | Voter, norms: Norms, prefixes: list[str]
+    networks: FoldNetworks,
+    fold: int,
+    model: Classifier | Voter,
+    normative: NormativeReference,
+    prefixes: list[str],
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:
     """Write the maps of one fold's scans. Yields each one's row, evidence and attention."""
     workspace, severity, folds = (
@@ -74,13 +78,13 @@ def _fold_maps(
         networks.split.folds[0],
     )
     encoder, features = networks.encoder(fold), networks.features(fold)
-    controls = (folds != fold) & (networks.y == severity[0])
+    controls = (folds != fold) & (networks.labels == severity[0])
     explainer = Explainer(
         classifier=model,
         extractor=encoder.extractor,
         severity=severity,
         inputs=features[model.block][controls].mean(axis=0, dtype=np.float32),
-        volume=norms.baseline(severity[0])[1],
+        volume=normative.baseline(severity[0])[1],
     )
 
     def explain(row: int) -> tuple[int, np.ndarray, np.ndarray | None]:

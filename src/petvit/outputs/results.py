@@ -13,7 +13,7 @@ from petvit.estimators.kinds import NAMES
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
 from petvit.storage.packing import UNPACKED
-from petvit.study.confounds import Review
+from petvit.study.confounds import ConfoundChecks
 
 _SIMULATED = "SIMULATED DATA: these results say nothing about patients."
 
@@ -62,14 +62,14 @@ class RunResult(PreprocessResult):
     predictions: pd.DataFrame
     scores: dict[str, Scores]
     regions: pd.DataFrame
-    review: Review
+    review: ConfoundChecks
 
     def _findings(self) -> list[str]:
         model, settings = self.model, self.model.recipe.evaluate
         folds = self.predictions["fold"].nunique() if settings.by_site else settings.folds
         people = f"{model.people} people in {folds} folds"
         if not folds:
-            tested = len(set(self.scores[model.classifier.name].outcomes.people))
+            tested = len(set(self.scores[model.classifier.name].predictions.groups))
             people = f"{model.people} people to train and validate on, and {tested} to test"
         return [
             f"{people}. Positive class: {model.positive}. Control class: {model.control}.",

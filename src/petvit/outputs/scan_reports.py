@@ -13,7 +13,7 @@ from petvit.explanation.maps import attention_maps
 from petvit.explanation.regions import region_table
 from petvit.features.block import NETWORK, Features
 from petvit.model.model import Model
-from petvit.model.norms import z_reference
+from petvit.model.normative import z_reference
 from petvit.outputs.brains import brain_views
 from petvit.outputs.derivatives import file_names
 from petvit.outputs.maps import write_maps
@@ -31,7 +31,7 @@ def report_scans(
     encoder: Encoder,
     scans: list[PreprocessedScan],
     prefixes: list[str],
-    measured: Features,
+    features: Features,
     predictions: pd.DataFrame,
     workspace: Workspace,
 ) -> tuple[pd.DataFrame, list[str], dict[str, Any] | None]:
@@ -44,13 +44,13 @@ def report_scans(
     paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
 
     def report(row: int) -> dict[str, Any]:
-        scan, own = scans[row], measured.take([row])
+        scan, own = scans[row], features.take([row])
         regional = own["regional"][0]
         volume, z = scan.volume(workspace.cache), np.full(len(regional), np.nan)
         maps = evidence_map(scan, volume, own, explainer, workspace)
         maps |= attention_maps(attention_of(scan, encoder, workspace), encoder.extractor.slicer)
-        if model.norms:
-            maps["z"], z = model.norms.z_scores(volume, regional, severity[0], voi)
+        if model.normative:
+            maps["z"], z = model.normative.z_scores(volume, regional, severity[0], voi)
         write_maps(maps, file_names(prefixes[row], model.tracer), workspace)
         regions = region_table(maps.get("evidence"), maps.get("attention"))
         content = {
@@ -91,7 +91,7 @@ def report_scans(
 
 def _explainer(model: Model, extractor: Extractor) -> Explainer:
     classifier, severity = model.classifier, model.severity
-    if model.norms:
-        return Explainer(classifier, extractor, severity, *model.norms.baseline(severity[0]))
+    if model.normative:
+        return Explainer(classifier, extractor, severity, *model.normative.baseline(severity[0]))
     assert isinstance(classifier, Classifier)  # format 1 has only the mean of all its scans
     return Explainer(classifier, extractor, severity, classifier.projection.mean, None)

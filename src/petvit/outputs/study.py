@@ -10,13 +10,11 @@ from petvit.model.aliases import alias_notes, aliases_in
 from petvit.model.model import Model
 from petvit.outputs.brains import brain_views
 from petvit.outputs.derivatives import identities, write_derivatives
-from petvit.outputs.figures import roc_figures, training_figure
+from petvit.outputs.figures import training_figure
 from petvit.outputs.methods import methods
 from petvit.outputs.notes import training_notes
 from petvit.outputs.results import RunResult
 from petvit.outputs.study_figures import (
-    calibration_figure,
-    confusion_figure,
     tsne_figure,
     write_figures,
 )
@@ -31,7 +29,7 @@ from petvit.stages.extract import slicer_for
 from petvit.stages.preprocessed import PreprocessedScan, entries_of
 from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
-from petvit.study.confounds import Review
+from petvit.study.confounds import ConfoundChecks
 from petvit.study.networks import FoldNetworks
 
 
@@ -39,7 +37,7 @@ def write_study(
     everyone: list[PreprocessedScan],
     networks: FoldNetworks,
     scores: dict[str, Scores],
-    review: Review,
+    review: ConfoundChecks,
     maps: GroupMaps,
     model: Model,
 ) -> RunResult:
@@ -79,36 +77,30 @@ def _prediction_tables(
     tested = [
         scan.entry for scan, fold in zip(networks.scans, folds, strict=True) if fold != UNTESTED
     ]
-    answers = {}
+    tables = {}
     for name, scored in scores.items():
-        o = scored.outcomes
-        answers[name] = prediction_table(tested, model, o.predicted, o.probabilities)
-        answers[name].insert(2, "fold", o.folds)
-    return answers
+        own = scored.predictions
+        columns = networks.study.outcome.columns(own.predicted, own.probabilities, model.classes)
+        tables[name] = prediction_table(tested, columns)
+        tables[name].insert(2, "fold", own.folds)
+    return tables
 
 
 def _write_report(
     result: RunResult,
     maps: GroupMaps,
     networks: FoldNetworks,
-    prepared: list[PreprocessedScan],
+    everyone: list[PreprocessedScan],
 ) -> RunResult:
     workspace, scores, split = networks.workspace, result.scores, networks.split
     recipe, classes, tracer = networks.study.recipe, result.model.classes, result.model.tracer
     history = write_history(workspace, networks.histories)
 
-    views, rocs = brain_views(maps.overall), roc_figures(scores, classes)
-    figures = {
-        f"roc-{n}" if len(rocs) > 1 else "roc": roc for n, roc in enumerate(rocs.values(), 1)
-    }
-    roc_names = dict(zip(figures, rocs, strict=True))
-    figures |= {
-        "confusion": confusion_figure(scores, classes),
-        "calibration": calibration_figure(scores),
-    }
+    views, outcome = brain_views(maps.overall), networks.study.outcome
+    figures = outcome.figures(scores, classes)
     # A fine-tuned network has been told the labels, so its own picture of them would flatter it.
     points = networks.features(split.count)["regional" if recipe.votes else NETWORK]
-    figures["tsne"] = tsne_figure(points, networks.y, classes, recipe.evaluate.seed)
+    figures["tsne"] = tsne_figure(points, networks.labels, classes, recipe.evaluate.seed)
     figures |= {name: view.figure() for name, view in views.items()}
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}
@@ -120,16 +112,16 @@ def _write_report(
     content = {
         "split": split,
         "views": views,
-        "rocs": roc_names,
+        "section": outcome.section,
         "drawings": write_figures(workspace.staging / "figures", figures, result.simulated),
         "paragraph": paragraph,
         "references": references,
     }
-    return write_summary(result, "run", prepared, recipe, workspace, **content)
+    return write_summary(result, "run", everyone, recipe, workspace, **content)
 
 
 def _write_tables(
-    result: RunResult, answers: dict[str, pd.DataFrame], networks: FoldNetworks
+    result: RunResult, by_classifier: dict[str, pd.DataFrame], networks: FoldNetworks
 ) -> None:
     staging, split, scores = networks.workspace.staging, networks.split, result.scores
     folds = identities(entries_of(networks.scans)).assign(fold=split.folds[0])
@@ -139,7 +131,7 @@ def _write_tables(
     tables = {
         "folds": folds if split.roles is None else folds.assign(split=split.roles),
         "predictions": result.predictions,
-        "classifiers": pd.concat(answers, names=["classifier"]).reset_index(level=0),
+        "classifiers": pd.concat(by_classifier, names=["classifier"]).reset_index(level=0),
         "regions": result.regions,
         "tables/metrics": estimate_table(metrics, ["classifier"], "mean"),
         "tables/demographics": result.review.demographics,

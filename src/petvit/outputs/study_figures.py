@@ -43,21 +43,19 @@ def calibration_figure(scores: Mapping[str, Scores]) -> Figure:
     """The positive class's share among scans of about equal probability."""
     figure, axes = plain_axes("Predicted probability", "Observed share")
     for line, (name, scored) in enumerate(scores.items()):
-        o = scored.outcomes
-        positive, bins = o.probabilities.shape[1] - 1, int(np.clip(len(o.truth) // 15, 3, 10))
+        o = scored.predictions
+        positive, bins = o.probabilities.shape[1] - 1, int(np.clip(len(o.y) // 15, 3, 10))
         observed, predicted = calibration_curve(
-            o.truth == positive, o.probabilities[:, -1].clip(0, 1), n_bins=bins, strategy="quantile"
+            o.y == positive, o.probabilities[:, -1].clip(0, 1), n_bins=bins, strategy="quantile"
         )
         axes.plot(predicted, observed, marker=".", label=NAMES[name], **line_style(line, name))
     axes.legend(loc="upper left", frameon=False)
     return figure
 
 
-def tsne_figure(
-    features: np.ndarray, truth: np.ndarray, classes: Sequence[str], seed: int
-) -> Figure:
+def tsne_figure(features: np.ndarray, y: np.ndarray, classes: Sequence[str], seed: int) -> Figure:
     """The labels only colour the points: they play no part in placing them."""
-    rows = np.sort(np.random.default_rng(seed).permutation(len(truth))[:MOST_POINTS])
+    rows = np.sort(np.random.default_rng(seed).permutation(len(y))[:MOST_POINTS])
     components = PrincipalComponents(features[rows], 30).projection(features[rows])[:, 0]
     perplexity = min(30, max(1, (len(rows) - 1) / 3))
     points = TSNE(
@@ -66,8 +64,8 @@ def tsne_figure(
     figure, axes = plain_axes("t-SNE 1", "t-SNE 2", diagonal=False)
     marks = [
         axes.scatter(
-            points[truth[rows] == n, 0],
-            points[truth[rows] == n, 1],
+            points[y[rows] == n, 0],
+            points[y[rows] == n, 1],
             s=18,
             color=COLOURS[n % len(COLOURS)],
             marker="o^sDvP"[n % 6],

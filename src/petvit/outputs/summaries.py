@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from petvit.cohorts.cohort import Cohort
@@ -65,27 +64,21 @@ def write_history(
     return table
 
 
-def prediction_table(
-    cohort: Cohort, model: Model, predicted: np.ndarray, probabilities: np.ndarray
-) -> pd.DataFrame:
-    return identities(cohort).assign(
-        label=[entry.label for entry in cohort],
-        predicted=[model.classes[number] for number in predicted],
-        **{f"p_{name}": probabilities[:, number] for number, name in enumerate(model.classes)},
-        positive_class=model.positive,
-    )
+def prediction_table(cohort: Cohort, columns: pd.DataFrame) -> pd.DataFrame:
+    """Return a row per scan: who it is, its label, and the `columns` of an estimator's output."""
+    return identities(cohort).assign(label=[entry.label for entry in cohort]).join(columns)
 
 
 def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more: Any) -> None:
-    outcomes = scores[model.classifier.name].outcomes
+    predictions = scores[model.classifier.name].predictions
     content = {
         "positive_class": model.positive,
         "control_class": model.control,
         "classes": model.classes,
         "tracer": model.tracer,
         "primary": model.classifier.name,
-        "scans": len(outcomes.people),
-        "people": len(set(outcomes.people)),
+        "scans": len(predictions.groups),
+        "people": len(set(predictions.groups)),
         "prevalence": model.prevalence,
         "threshold": model.threshold,
         **more,

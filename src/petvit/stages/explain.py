@@ -1,4 +1,4 @@
-"""A scan's evidence map, through the cache, and the norms that evidence starts from."""
+"""A scan's evidence map, and the normative reference that evidence starts from."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,23 +15,24 @@ from petvit.explanation.maps import Maps
 from petvit.features.block import Features
 from petvit.features.inside import volume_contributions
 from petvit.model.model import class_numbers
-from petvit.model.norms import Norms, z_reference
+from petvit.model.normative import NormativeReference, z_reference
 from petvit.recipe import Recipe
 from petvit.stages.extract import features_key
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.cache import key_of
 
 
-def norms_of(
+def normative_reference(
     scans: Sequence[PreprocessedScan],
-    measured: Features,
+    features: Features,
     classes: tuple[str, ...],
     recipe: Recipe,
     workspace: Workspace,
-) -> Norms:
-    return Norms.of(
-        zip((scan.volume(workspace.cache) for scan in scans), measured["regional"], strict=True),
-        measured[block_of(recipe.classifier.primary)],
+) -> NormativeReference:
+    """Sum the images and `features` of labelled `scans` into a normative reference."""
+    return NormativeReference.of(
+        zip((scan.volume(workspace.cache) for scan in scans), features["regional"], strict=True),
+        features[block_of(recipe.classifier.primary)],
         class_numbers([scan.entry for scan in scans], classes),
         severity_order(classes, recipe.evaluate.control),
         z_reference(scans[0].entry.tracer, recipe.preprocess)[1],
@@ -39,7 +40,7 @@ def norms_of(
 
 
 def pool_for(explainer: Explainer, count: int, workspace: Workspace) -> closing[Pool]:
-    """A backward pass takes too much memory to be made on every core at once."""
+    """Return threads for explaining `count` scans; none if backward passes would fill memory."""
     return workspace.threads(0 if explainer.needs_network else count)
 
 
@@ -50,6 +51,11 @@ def evidence_map(
     explainer: Explainer,
     workspace: Workspace,
 ) -> Maps:
+    """Return a `scan`'s evidence map, from its SUVR `volume` and its `own` features.
+
+    Passes through the network are cached.
+    """
+
     def through_network(baseline: np.ndarray, weights: np.ndarray) -> np.ndarray:
         extractor = explainer.extractor
         key = key_of(installation(), features_key(scan, extractor), baseline, weights)

@@ -142,13 +142,13 @@ def features_key(scan: PreprocessedScan, extractor: Extractor) -> str:
 
 
 def export_features(
-    scans: list[PreprocessedScan], measured: Features | None, workspace: Workspace
+    scans: list[PreprocessedScan], features: Features | None, workspace: Workspace
 ) -> None:
     """Write `features.npz`; or, given none, remove one that belongs to an earlier run."""
     workspace.staging.retire("features.npz")
-    if measured is not None:
+    if features is not None:
         subjects, sessions = [s.entry.subject for s in scans], [s.entry.session for s in scans]
-        arrays = {"subject": subjects, "session": sessions, "features": measured[NETWORK]}
+        arrays = {"subject": subjects, "session": sessions, "features": features[NETWORK]}
         write_arrays(workspace.staging / "features.npz", arrays)
 
 

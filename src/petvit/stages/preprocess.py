@@ -16,7 +16,11 @@ from petvit.storage.cache import key_of
 
 
 class Preprocessing:
-    """Its `keys` are known from the start; an excluded scan's is empty."""
+    """Preprocesses a `cohort` under some `settings`, through the cache of a `workspace`.
+
+    Attributes:
+        keys: Each scan's key in the cache, known from the start. An excluded scan's is empty.
+    """
 
     def __init__(self, cohort: Cohort, settings: Preprocess, workspace: Workspace) -> None:
         images = [image for entry in included(cohort) for image in entry.images]
@@ -53,7 +57,7 @@ class Preprocessing:
         return [rows, columns, self.keys, self._unsettled]
 
     def scans(self) -> list[PreprocessedScan]:
-        """A result for every scan. One that fails gets a reason, and the rest go on."""
+        """Return every scan, preprocessed. One that fails gets a reason, and the rest go on."""
         scans = [*map(self._read, self.cohort, self.keys)]
         self._compute([*{key: None for key, s in zip(self.keys, scans, strict=True) if not s}])
         scans = [

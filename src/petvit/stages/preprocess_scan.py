@@ -26,6 +26,7 @@ _IDENTITY_FORMAT = 2
 
 
 def key_parts(settings: Preprocess) -> dict[str, Any]:
+    """Return the part of a scan's cache key that comes from the `settings`."""
     parts = settings.identity()
     if settings.reference_mask:
         parts["reference"] = key_of(np.flatnonzero(reference_region(settings, "").mask).tolist())
@@ -44,7 +45,11 @@ def scan_key(e: Entry, settings: dict[str, Any], hashed: Callable[[Source], str]
 
 
 def preprocess_scan(entry: Entry, key: str, settings: Preprocess) -> dict[str, Any] | str:
-    """Its cache entry; or a reason not to be kept, since a new name or more memory may mend it."""
+    """Return the arrays to cache for one scan, whose `key` is checked again at the end.
+
+    If the scan cannot be read or memory runs out, returns the reason as text. That is not cached,
+    since it may not hold next time.
+    """
     outcome: dict[str, Any] | str
     try:
         outcome = _preprocessed(entry, settings, *read_images(entry, settings))
@@ -68,7 +73,7 @@ def preprocess_scan(entry: Entry, key: str, settings: Preprocess) -> dict[str, A
 
 
 def read_images(entry: Entry, settings: Preprocess) -> tuple[Frames, Scan | None, Scan | None]:
-    """Its PET, T1 and CT."""
+    """Read an `entry`'s PET, and its T1 and CT if it has them."""
     beside = entry.t1, entry.ct
     pet = read_pet(entry.pet, entry.tracer, entry.orientation, settings.window_minutes, beside)
     t1 = ct = None
@@ -82,6 +87,7 @@ def read_images(entry: Entry, settings: Preprocess) -> tuple[Frames, Scan | None
 
 
 def failure(reason: str) -> dict[str, Any]:
+    """Return the cache entry of a scan that failed for this `reason`."""
     empty = {"figures": "{}", "picture": _bytes(b""), "fingerprint": []}
     return {"reason": reason} | empty
 

@@ -32,6 +32,7 @@ class PreprocessedScan:
 
     @classmethod
     def of(cls, entry: Entry, key: str, arrays: dict[str, Any]) -> "PreprocessedScan":
+        """Read a scan from the `arrays` that the cache holds under its `key`."""
         return cls(
             entry,
             key,
@@ -91,13 +92,14 @@ class PreprocessedScan:
 
 
 def passed(scans: list[PreprocessedScan]) -> list[PreprocessedScan]:
-    """Those that passed their checks, for a command that needs at least one."""
+    """Return the `scans` that passed their checks, and raise if none did."""
     if not any(scan.ok for scan in scans):
         raise PetvitError(listing("no scan passed its checks", reasons(scans)))
     return [scan for scan in scans if scan.ok]
 
 
 def reasons(scans: list[PreprocessedScan]) -> list[str]:
+    """Return a line for each of the `scans` that failed, with its name and reason."""
     return [f"{scan.entry.name}: {scan.reason}" for scan in scans if not scan.ok]
 
 

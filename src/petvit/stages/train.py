@@ -37,15 +37,18 @@ _STEPS_TO_TIME = 3
 
 @dataclass(frozen=True, eq=False)
 class Trained:
+    """A trained network, and its learning curves."""
+
     folder: Path  # that timm can load
     history: dict[str, list[Metrics]]  # a row per epoch, for `pretrain` and for `finetune`
 
     def within(self, recipe: Recipe) -> Recipe:
+        """Return the `recipe` with this network as its backbone."""
         return recipe.changed({"encoder.backbone": self.folder, "encoder.pretrained": True})
 
 
 def starting_weights(recipe: Recipe, tracer: str) -> str:
-    """The digest of the network that training starts from, once it is known to be usable."""
+    """Check that a `recipe`'s network can be trained, and return the digest of its weights."""
     encoder, slicer = recipe.encoder, slicer_for(recipe, tracer)
     if recipe.classifier.primary == "vote" and len(slicer) <= recipe.classifier.votes:
         raise PetvitError(
@@ -60,13 +63,18 @@ def starting_weights(recipe: Recipe, tracer: str) -> str:
 
 
 def check_trainable(network: torch.nn.Module, recipe: Recipe) -> None:
+    """Raise if the `recipe` asks for DINO on a `network` that does not allow it."""
     if recipe.pretrain.epochs:
         require_plain_vit(network, recipe.encoder.backbone)
 
 
 @dataclass(eq=False)
 class Trainers:
-    """Trains on subsets of some scans. `to_come` counts the networks that are left."""
+    """Trains networks on subsets of some `scans`, and keeps each in the cache.
+
+    `weights` is the digest of the initial network. `to_come` counts the networks that are still to
+    be trained, for the estimate of the time left.
+    """
 
     recipe: Recipe
     weights: str
@@ -78,25 +86,33 @@ class Trainers:
     def train(
         self,
         title: str,
-        known: np.ndarray,
+        train: np.ndarray,
         validation: np.ndarray | None = None,
-        truth: np.ndarray | None = None,
+        y: np.ndarray | None = None,
         severity: tuple[int, ...] = (),
     ) -> Trained:
-        """DINO on the `known` scans, then fine-tuning on those that are not `validation`."""
+        """Adapt the network with DINO, then fine-tune it, as far as the recipe asks for either.
+
+        Args:
+            title: The name of its progress bar.
+            train: A mask of the scans that it may learn from.
+            validation: A mask of those among them that only choose the epoch of fine-tuning.
+            y: Every scan's class number, for fine-tuning.
+            severity: The class numbers from the control to the most affected class.
+        """
         recipe, history = self.recipe, {}
         start = recipe.encoder.backbone, recipe.encoder.pretrained, self.weights
         if recipe.pretrain.epochs:
             folder = self._run(
-                f"DINO, {title}", DinoJob, start, {"scans": known}, recipe.pretrain, {}
+                f"DINO, {title}", DinoJob, start, {"scans": train}, recipe.pretrain, {}
             )
             history["pretrain"], start = _history(folder), (str(folder), True, folder.parent.name)
         if recipe.finetune.epochs:
-            assert validation is not None and truth is not None
-            masks = {"scans": known & ~validation, "validation": validation}
+            assert validation is not None and y is not None
+            masks = {"scans": train & ~validation, "validation": validation}
             labels = {
-                "truth": tuple(truth[self._rows(masks["scans"])].tolist()),
-                "validation_truth": tuple(truth[self._rows(validation)].tolist()),
+                "truth": tuple(y[self._rows(masks["scans"])].tolist()),
+                "validation_truth": tuple(y[self._rows(validation)].tolist()),
                 "severity": severity,
                 "votes": votes_needed(recipe.classifier.primary, recipe.classifier),
             }
@@ -108,7 +124,7 @@ class Trainers:
         return Trained(folder, history)
 
     def _rows(self, mask: np.ndarray) -> list[int]:
-        """In the order of their content, so that the order of the table changes nothing."""
+        """List a `mask`'s rows by the scans' content, so that the table's order changes nothing."""
         return sorted(np.flatnonzero(mask).tolist(), key=lambda row: self.scans[row].identity)
 
     def _run(

@@ -11,7 +11,7 @@ from petvit.model.model import Model
 from petvit.recipe import Settings, load_recipe, parse_settings
 from petvit.stages.extract import Encoder
 from petvit.stages.preprocessed import PreprocessedScan
-from petvit.study.design import merged
+from petvit.study.design import merge_abnormal
 
 
 def screened(
@@ -19,16 +19,19 @@ def screened(
 ) -> list[PreprocessedScan]:
     """A scan that is unlike any in training fails too."""
     return [
-        replace(scan, reason=model.norms.objection(scan.volume(workspace.cache)))
-        if scan.ok and model.norms
+        replace(scan, reason=model.normative.objection(scan.volume(workspace.cache)))
+        if scan.ok and model.normative
         else scan
         for scan in scans
     ]
 
 
 def matched(cohort: Cohort, model: Model) -> Cohort:
-    """The cohort with the model's spelling of each label, if its tracer, classes and images fit."""
-    cohort = merged(cohort, model.recipe.evaluate)
+    """Check that a `cohort` has the `model`'s tracer, classes and the images that it needs.
+
+    Returns the cohort with the model's spelling of each label.
+    """
+    cohort = merge_abnormal(cohort, model.recipe.evaluate)
     spellings = {label_key(name): name for name in ("", *model.classes)}
     problems = []
     for entry in included(cohort):
@@ -46,6 +49,7 @@ def matched(cohort: Cohort, model: Model) -> Cohort:
 
 
 def encoder_of(model: Model, settings: Settings, device: str) -> Encoder:
+    """Load the `model`'s network on a `device`. `settings` may name a copy of its weights."""
     changes = parse_settings(settings)
     if others := sorted(set(changes) - {"encoder.backbone"}):
         raise PetvitError(

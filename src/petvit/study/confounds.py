@@ -11,7 +11,7 @@ from petvit.cohorts.covariates import clinical, covariates, sites
 from petvit.estimators.tabular import column_probabilities, with_images
 from petvit.evaluation.comparison import difference
 from petvit.evaluation.demographics import demographics
-from petvit.evaluation.permutation import Permutation, mean_auc, permutation_test, shuffles
+from petvit.evaluation.permutation import Permutation, mean_auc, permutation_test, permuted_labels
 from petvit.evaluation.scores import RESAMPLES, Estimate, Predictions, Scores, score
 from petvit.evaluation.splits import UNTESTED
 from petvit.stages.preprocessed import entries_of
@@ -21,7 +21,7 @@ from petvit.study.permutations import refitted_aucs
 
 
 @dataclass(frozen=True, eq=False)
-class Review:
+class ConfoundChecks:
     """AUCs are of the first round of folds. What the cohort has no column for is None or empty."""
 
     demographics: pd.DataFrame
@@ -41,13 +41,13 @@ class Review:
         }
 
 
-def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> Review:
+def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> ConfoundChecks:
     """Test a study's `validation` against chance, the baseline, site and clinical covariates."""
     cohort, classes, split = entries_of(networks.scans), networks.study.classes, networks.split
     settings, scores = networks.study.recipe.evaluate, validation.scores
     primary = networks.study.recipe.classifier.primary
-    seed, folds, pet = settings.seed, split.folds[0], scores[primary].outcomes
-    truth, tested = networks.y, folds != UNTESTED
+    seed, folds, pet = settings.seed, split.folds[0], scores[primary].predictions
+    y, tested = networks.y, folds != UNTESTED
 
     def scored(answer: Callable[[np.ndarray, int], np.ndarray]) -> Scores:
         probabilities = np.empty_like(pet.probabilities)
@@ -56,25 +56,25 @@ def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> Revi
         return score(replace(pet, probabilities=probabilities), seed)
 
     def alone(table: pd.DataFrame) -> Scores:
-        return scored(lambda train, _: column_probabilities(table, truth, train)[~train])
+        return scored(lambda train, _: column_probabilities(table, y, train)[~train])
 
     table, site = covariates(cohort, settings.covariates), sites(cohort)
-    known = clinical(table, settings.covariates)
+    columns = clinical(table, settings.covariates)
     without = both = None
-    if len(known.columns):
-        without = alone(known)
+    if len(columns.columns):
+        without = alone(columns)
         both = scored(
             lambda train, fold: with_images(
-                known,
-                truth,
+                columns,
+                y,
                 train,
                 validation.models[fold].held_out,
                 pet.probabilities[pet.folds == fold],
             )
         )
-    first = ~pd.DataFrame({"person": split.people, "label": split.labels}).duplicated().to_numpy()
+    first = ~pd.DataFrame({"person": split.groups, "label": split.labels}).duplicated().to_numpy()
     several = site.nunique() > 1
-    return Review(
+    return ConfoundChecks(
         demographics=demographics(table[first], split.labels[first], classes),
         permutation=_permutation(pet, networks),
         over_baseline=difference(scores[primary], scores["regional"], "auc"),
@@ -82,7 +82,7 @@ def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> Revi
         if several
         else pd.DataFrame(),
         site_alone=alone(site.to_frame())["auc"] if several else None,
-        covariates=list(known.columns),
+        covariates=list(columns.columns),
         covariates_alone=without["auc"] if without else None,
         covariates_with_pet=both["auc"] if both else None,
         pet_adds=difference(both, without, "auc") if both and without else None,
@@ -91,15 +91,13 @@ def check_confounds(networks: FoldNetworks, validation: CrossValidation) -> Revi
 
 def _permutation(pet: Predictions, networks: FoldNetworks) -> Permutation | None:
     settings, split = networks.study.recipe.evaluate, networks.split
-    if all(
-        len(set(pet.truth[pet.folds == f])) < pet.probabilities.shape[1] for f in set(pet.folds)
-    ):
+    if all(len(set(pet.y[pet.folds == f])) < pet.probabilities.shape[1] for f in set(pet.folds)):
         return None
     if not settings.permutations:
-        labels = shuffles(pet.truth, pet.people, pet.folds, RESAMPLES, settings.seed)
+        labels = permuted_labels(pet.y, pet.groups, pet.folds, RESAMPLES, settings.seed)
         return permutation_test(pet, mean_auc(pet, labels), refitted=False)
-    labels = shuffles(
-        networks.y, split.people, split.folds[0], settings.permutations, settings.seed
+    labels = permuted_labels(
+        networks.y, split.groups, split.folds[0], settings.permutations, settings.seed
     )
     return permutation_test(pet, refitted_aucs(networks, labels), refitted=True)
 

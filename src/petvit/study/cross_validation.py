@@ -1,13 +1,11 @@
 """Score a study's classifiers on held-out people. Nothing here writes a result."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from petvit.estimators.fitting import Classifier, Voter, fit_classifiers
-from petvit.estimators.kinds import UNTOUCHED, scored_with
-from petvit.estimators.validation import Fit, predict_out_of_fold
-from petvit.evaluation.scores import Scores, score
-from petvit.study.design import Study
+from petvit.estimators.fitting import Classifier, Voter
+from petvit.estimators.kinds import UNTOUCHED
+from petvit.estimators.validation import predict_out_of_fold
+from petvit.evaluation.scores import Scores
 from petvit.study.networks import FoldNetworks
 
 
@@ -27,8 +25,8 @@ class CrossValidation:
 def cross_validate(networks: FoldNetworks) -> CrossValidation:
     """Fit and test every classifier in every fold, on the features that the `networks` give."""
     study, split = networks.study, networks.split
-    primary, y, groups = study.recipe.classifier.primary, networks.y, split.people
-    fit = fitter(study, scored_with(primary))
+    primary, y, groups = study.recipe.classifier.primary, networks.y, split.groups
+    fit = study.fitter(study.outcome.estimators(study.recipe))
     rounds, models = [], dict[int, Classifier | Voter]()
     with networks.workspace.stage("Testing", split.count) as advance:
         for folds in split.folds:
@@ -40,21 +38,11 @@ def cross_validate(networks: FoldNetworks) -> CrossValidation:
     if (before_dino := networks.features_before_dino) is not None:
         for predictions, folds in zip(rounds, split.folds, strict=True):
             before, _ = predict_out_of_fold(
-                lambda _: before_dino, y, groups, folds, fitter(study, [primary])
+                lambda _: before_dino, y, groups, folds, study.fitter([primary])
             )
             predictions[UNTOUCHED] = before[primary]
     seed = study.recipe.evaluate.seed
-    scores = {name: score([each[name] for each in rounds], seed) for name in rounds[0]}
+    scores = {
+        name: study.outcome.score([each[name] for each in rounds], seed) for name in rounds[0]
+    }
     return CrossValidation(scores, models)
-
-
-def fitter(study: Study, names: list[str]) -> Fit:
-    """A function that fits the classifiers of these `names` under the `study`'s settings."""
-    recipe = study.recipe
-    return partial(
-        fit_classifiers,
-        names,
-        settings=recipe.classifier,
-        seed=recipe.evaluate.seed,
-        severity=study.severity,
-    )

@@ -8,56 +8,66 @@ import numpy as np
 
 from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.covariates import check_covariates
-from petvit.cohorts.labels import label_key, order_classes, severity_order
+from petvit.cohorts.labels import label_key, severity_order
 from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
 from petvit.cohorts.routes import check_processing_confounds, unused_images, with_images
 from petvit.errors import LeakageError, PetvitError, ScanError, listing
+from petvit.estimators.validation import Fit
 from petvit.evaluation.folds import people_per_class
 from petvit.evaluation.splits import Split, given_split, site_split, split_people, within_cap
 from petvit.model.aliases import alias_notes, with_aliases
 from petvit.model.model import people_of
-from petvit.model.roster import check_shared_scans
+from petvit.model.subjects import check_shared_scans
 from petvit.preprocessing.fingerprint import same_scan
 from petvit.recipe import Evaluate, Recipe
 from petvit.stages.extract import with_window
 from petvit.stages.preprocess_scan import read_images
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, reasons
 from petvit.storage.tables import header_key
+from petvit.study.outcome import Outcome
 
 ABNORMAL = "abnormal"
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A cohort that has passed every check which needs no preprocessing."""
+    """A cohort that has passed every check which needs no preprocessing.
+
+    Attributes:
+        cohort: Every scan, with its class as its label. Excluded scans are among them.
+        outcome: What is predicted.
+        classes: The classes, with the positive one last.
+        recipe: The settings, with the classes and the slices' window filled in.
+        tracer: The tracer of all the scans.
+        notes: Sentences for the summary and the report.
+        planned: A mask of the included scans within `evaluate.per_class`, and their split.
+    """
 
     cohort: Cohort
+    outcome: Outcome
     classes: tuple[str, ...]
     recipe: Recipe
     tracer: str
     notes: list[str]
+    planned: tuple[np.ndarray, Split]
 
     @property
     def severity(self) -> tuple[int, ...]:
         """Class numbers from the control to the most affected class."""
         return severity_order(self.classes, self.recipe.evaluate.control)
 
+    def fitter(self, names: list[str]) -> Fit:
+        """Return a function that fits the estimators of these `names`."""
+        return self.outcome.fitter(names, self.recipe, self.classes)
 
-def plan_study(given: Cohort, recipe: Recipe) -> Study:
+
+def plan_study(given: Cohort, recipe: Recipe, outcome: Outcome) -> Study:
+    """Check that the `given` cohort can be studied under a `recipe`, and split its people."""
     settings, tracer = recipe.preprocess, single_tracer(given)
     check_covariates(recipe.evaluate.covariates)
-    known = {label_key(entry.label): entry.label for entry in included(given)}
-    if unknown := [name for name in recipe.evaluate.abnormal if label_key(name) not in known]:
-        raise PetvitError(
-            f"evaluate.abnormal names {', '.join(unknown)}, but the labels are "
-            + ", ".join(sorted(known.values()))
-        )
-    everyone = merged(with_images(given, settings), recipe.evaluate)
+    everyone, classes, control = outcome.stratify(with_images(given, settings), recipe)
     cohort = included(everyone)
-    classes, control = order_classes(
-        (entry.label for entry in cohort), recipe.evaluate.positive, recipe.evaluate.control
-    )
     recipe = recipe.changed({"evaluate": {"positive": classes[-1], "control": control}})
     notes = unused_images(given, settings)
     if has_split(cohort):
@@ -71,13 +81,13 @@ def plan_study(given: Cohort, recipe: Recipe) -> Study:
             "The split column was followed in place of folds, so its test people are not in the "
             "saved model."
         )
-    _split(cohort, classes, recipe.evaluate)
+    planned = _split(cohort, classes, recipe.evaluate)
     check_processing_confounds(cohort, settings)
-    return Study(everyone, classes, with_window(recipe, tracer), tracer, notes)
+    return Study(everyone, outcome, classes, with_window(recipe, tracer), tracer, notes, planned)
 
 
 def check_copies(study: Study, keys: list[str]) -> None:
-    """Raise if two people have the same files. `keys` are those of preprocessing."""
+    """Raise if two people of a `study` have the same files. `keys` are the scans' cache keys."""
     groups = defaultdict(list)
     for key, entry in zip(keys, study.cohort, strict=True):
         groups[key].append(entry)
@@ -91,16 +101,17 @@ def check_copies(study: Study, keys: list[str]) -> None:
     check_shared_scans([entry for _, entry in copies], content[:, None] == content)
 
 
-def merged(cohort: Cohort, settings: Evaluate) -> Cohort:
-    """With one class for the labels that `evaluate.abnormal` lists."""
+def merge_abnormal(cohort: Cohort, settings: Evaluate) -> Cohort:
+    """Return the `cohort` with one class for all the labels that `evaluate.abnormal` lists."""
     keys = {label_key(name) for name in (*settings.abnormal, ABNORMAL) if settings.abnormal}
     return [replace(e, label=ABNORMAL) if label_key(e.label) in keys else e for e in cohort]
 
 
 def divide(scans: list[PreprocessedScan], study: Study) -> tuple[list[PreprocessedScan], Split]:
-    """The scans that take part, of those that passed their checks, and their split.
+    """Return the `scans` that take part in the `study`, and their split.
 
-    Subjects whose scans show one brain are split as one person.
+    The planned split stands, unless a scan failed its checks or two subjects proved to be one
+    person. Then the people who are left are split anew, so that the folds stay even.
     """
     passed = [scan for scan in scans if scan.ok]
     if passed:
@@ -110,8 +121,10 @@ def divide(scans: list[PreprocessedScan], study: Study) -> tuple[list[Preprocess
             replace(scan, entry=entry)
             for scan, entry in zip(passed, with_aliases(cohort, fingerprints), strict=True)
         ]
+    kept, split = study.planned
     try:
-        kept, split = _split(entries_of(passed), study.classes, study.recipe.evaluate)
+        if len(passed) < len(kept) or any(scan.entry.same_as for scan in passed):
+            kept, split = _split(entries_of(passed), study.classes, study.recipe.evaluate)
     except PetvitError as error:
         causes = alias_notes(entries_of(passed), "each set is one person")
         if len(passed) < len(included(study.cohort)) and not isinstance(error, LeakageError):
@@ -124,8 +137,8 @@ def divide(scans: list[PreprocessedScan], study: Study) -> tuple[list[Preprocess
 def _split(
     cohort: Cohort, classes: tuple[str, ...], settings: Evaluate
 ) -> tuple[np.ndarray, Split]:
-    """A mask of the scans within the cap, and their split."""
-    labels, people = np.array([entry.label for entry in cohort], str), people_of(cohort)
+    """Return a mask of the scans within `evaluate.per_class`, and the split of those."""
+    labels, groups = np.array([entry.label for entry in cohort], str), people_of(cohort)
     if absent := [name for name in classes if name not in labels]:
         raise PetvitError(f"no scan of {' or '.join(absent)} is left")
     for key, names in (("stratify", settings.stratify), ("covariates", settings.covariates)):
@@ -136,8 +149,8 @@ def _split(
     strata = unmerged if settings.abnormal else np.full(len(cohort), "")
     for name in settings.stratify:
         strata = strata + "\n" + _column(cohort, header_key(name))
-    kept = within_cap(unmerged, people, strata, settings.per_class, settings.seed)
-    rows = labels[kept], people[kept], strata[kept]
+    kept = within_cap(unmerged, groups, strata, settings.per_class, settings.seed)
+    rows = labels[kept], groups[kept], strata[kept]
     if settings.by_site:
         split = site_split(*rows, _column(cohort, "site")[kept], settings.seed)
     elif has_split(cohort):
@@ -146,8 +159,8 @@ def _split(
         split = split_people(
             *rows, settings.folds or settings.ratio, settings.seed, settings.repeats
         )
-    for known in map(split.known, range(split.count)):
-        sizes = people_per_class(split.labels[known], split.people[known])
+    for train in map(split.train, range(split.count)):
+        sizes = people_per_class(split.labels[train], split.groups[train])
         for name in classes:
             if sizes.get(name, 0) < 2:
                 raise PetvitError(

@@ -2,31 +2,44 @@
 
 import numpy as np
 
-from petvit.model.model import Model, fit_model
-from petvit.model.norms import Norms
-from petvit.model.roster import backbone_roster
+from petvit.estimators.decision_functions import FittedELM
+from petvit.estimators.fitting import Classifier, by_part
+from petvit.model.model import Model
+from petvit.model.normative import NormativeReference
+from petvit.model.subjects import TrainingSubjects, backbone_subjects
 from petvit.stages.preprocessed import entries_of, fingerprints_of
 from petvit.study.networks import FoldNetworks
 
 
-def fit_final_model(networks: FoldNetworks, norms: Norms) -> Model:
+def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Model:
     """Fit the primary classifier on everyone but the test people of a single split.
 
-    `norms` is the normative reference of those same scans.
+    `normative` is the normative reference of those same scans.
     """
     study, split = networks.study, networks.split
-    final, train = networks.extract(split.count), split.known(split.count)
+    final, train = networks.extract(split.count), split.train(split.count)
     scans = [networks.scans[row] for row in np.flatnonzero(train)]
+    features = final.features if train.all() else final.features.take(train)
+    y, groups = networks.y[train], split.groups[train]
     with networks.workspace.stage("Final model", 0 if networks.is_small else 1) as advance:
-        model = fit_model(
-            cohort=entries_of(scans),
-            features=final.features if train.all() else final.features.take(train),
-            fingerprints=fingerprints_of(scans),
-            classes=study.classes,
-            recipe=final.recipe,
-            backbone_digest=final.weights,
-            backbone_roster=backbone_roster(study.recipe.encoder.backbone),
-            norms=norms,
-        )
+        [classifier] = study.fitter([study.recipe.classifier.primary])(features, y, groups)
         advance()
-    return model
+    statistics = None
+    if isinstance(classifier, Classifier) and isinstance(classifier.decision_function, FittedELM):
+        inputs = classifier.projection(features[classifier.block])
+        statistics = classifier.decision_function.statistics(*by_part(inputs, y))
+    pretrained_on = backbone_subjects(study.recipe.encoder.backbone)
+    return Model(
+        recipe=final.recipe,
+        tracer=study.tracer,
+        classes=study.classes,
+        simulated=any(scan.entry.simulated for scan in scans),
+        backbone_digest=final.weights,
+        classifier=classifier,
+        statistics=statistics,
+        subjects=TrainingSubjects.of(entries_of(scans), fingerprints_of(scans), like=pretrained_on),
+        backbone_subjects=pretrained_on,
+        people=len(set(groups)),
+        sizes=classifier.class_sizes,
+        normative=normative,
+    )

@@ -8,7 +8,7 @@ from petvit.evaluation.splits import UNTESTED, Split
 from petvit.execution.workspace import Workspace
 from petvit.features.block import Features
 from petvit.model.model import class_numbers
-from petvit.model.roster import backbone_roster, check_unseen
+from petvit.model.subjects import backbone_subjects, check_unseen
 from petvit.recipe import Recipe
 from petvit.stages.extract import Encoder, extract_features
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
@@ -20,12 +20,17 @@ from petvit.training.process_group import ProcessGroup
 
 @dataclass(frozen=True, eq=False)
 class InitialEncoder:
-    """The recipe's network before any training. Loading it first finds missing weights early."""
+    """The recipe's network before any training. Loading it first finds missing weights early.
+
+    Attributes:
+        weights: The digest of its weights.
+        encoder: The loaded network, or None if it is to be fine-tuned.
+    """
 
     process_group: ProcessGroup
     device: str
-    weights: str  # their digest
-    encoder: Encoder | None  # unless it is to be fine-tuned
+    weights: str
+    encoder: Encoder | None
 
     @classmethod
     def of(
@@ -48,7 +53,7 @@ class FoldFeatures:
     """All scans' features, as one fold's network sees them."""
 
     recipe: Recipe  # whose backbone is that network
-    weights: str  # their digest
+    weights: str  # the digest of its weights
     features: Features
 
 
@@ -73,12 +78,13 @@ class FoldNetworks:
         workspace: Workspace,
         one_fold: bool = False,
     ) -> None:
-        if roster := backbone_roster(study.recipe.encoder.backbone):
+        if subjects := backbone_subjects(study.recipe.encoder.backbone):
             tested = [scans[row] for row in np.flatnonzero(split.folds[0] != UNTESTED)]
-            check_unseen(roster, entries_of(tested), fingerprints_of(tested))
+            check_unseen(subjects, entries_of(tested), fingerprints_of(tested))
         self.study, self.initial, self.scans = study, initial, scans
         self.split, self.workspace = split, workspace
-        self.y = class_numbers(entries_of(scans), study.classes)
+        self.labels = class_numbers(entries_of(scans), study.classes)
+        self.y = study.outcome.targets(entries_of(scans), study.classes)
         self.histories: dict[str, dict[str, list[Metrics]]] = {}
         self.features_before_dino: Features | None = None
         count = 1 if one_fold or split.roles is not None else split.count + 1
@@ -110,7 +116,7 @@ class FoldNetworks:
                 title = "final model" if final else f"fold {fold}"
                 validation = split.validation(fold) if recipe.votes else None
                 trained = self._trainers.train(
-                    title, split.known(fold), validation, self.y, self.study.severity
+                    title, split.train(fold), validation, self.labels, self.study.severity
                 )
                 self.histories[title], recipe = trained.history, trained.within(recipe)
             encoder = self._load(recipe)

@@ -8,7 +8,6 @@ from petvit.estimators.validation import predict_out_of_fold
 from petvit.evaluation.permutation import mean_auc
 from petvit.execution.tasks import installation
 from petvit.storage.cache import key_of
-from petvit.study.cross_validation import fitter
 from petvit.study.networks import FoldNetworks
 
 
@@ -19,13 +18,13 @@ def refitted_aucs(networks: FoldNetworks, permutations: np.ndarray) -> np.ndarra
     """
     workspace, split, recipe = networks.workspace, networks.split, networks.study.recipe
     primary, folds = recipe.classifier.primary, split.folds[0]
-    fit, keys = fitter(networks.study, [primary]), [scan.key for scan in networks.scans]
+    fit, keys = networks.study.fitter([primary]), [scan.key for scan in networks.scans]
     weights = [networks.extract(fold).weights for fold in range(split.count)]
-    study_key = key_of(installation(), keys, weights, recipe.model_dump(), folds, split.people)
+    study_key = key_of(installation(), keys, weights, recipe.model_dump(), folds, split.groups)
 
     def auc(y: np.ndarray) -> np.ndarray:
-        predictions, _ = predict_out_of_fold(networks.features, y, split.people, folds, fit)
-        return mean_auc(predictions[primary], predictions[primary].truth[None])
+        predictions, _ = predict_out_of_fold(networks.features, y, split.groups, folds, fit)
+        return mean_auc(predictions[primary], predictions[primary].y[None])
 
     aucs = []
     with workspace.stage("Permutations", len(permutations)) as advance:

@@ -38,17 +38,15 @@ class Neighbours:
     """The nearest training scans vote, the nearer and those of rarer classes counting for more."""
 
     points: np.ndarray
-    truth: np.ndarray
+    y: np.ndarray
     count: np.ndarray  # (1,)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         search = NearestNeighbors(n_neighbors=int(self.count[0]), algorithm="brute")
         distances, nearest = search.fit(self.points).kneighbors(inputs)
         closeness = 1 / (distances + 1e-9)
-        members = np.bincount(self.truth)
-        votes = (
-            np.einsum("sn,snc->sc", closeness, np.eye(len(members))[self.truth[nearest]]) / members
-        )
+        members = np.bincount(self.y)
+        votes = np.einsum("sn,snc->sc", closeness, np.eye(len(members))[self.y[nearest]]) / members
         return votes / votes.sum(axis=1, keepdims=True)
 
     def slopes(self, inputs: np.ndarray, contrast: np.ndarray) -> np.ndarray:
@@ -59,7 +57,7 @@ class Neighbours:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class FittedELM:
     """An ELM."""
 
     weights: list[np.ndarray]
@@ -68,7 +66,7 @@ class Network:
     ridge: np.ndarray  # (1,)
 
     @classmethod
-    def of(cls, elm: ELMClassifier) -> "Network":
+    def of(cls, elm: ELMClassifier) -> "FittedELM":
         return cls(elm.weights_, elm.biases_, elm.output_weights_, np.array([elm.ridge_]))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
@@ -84,7 +82,7 @@ class Network:
             slope = ((slope + direct) * (1 - hidden**2)) @ matrix.T
         return slope
 
-    def solved(self, statistics: "Statistics", sizes: np.ndarray) -> "Network":
+    def solved(self, statistics: "Statistics", sizes: np.ndarray) -> "FittedELM":
         """With the read-out that a fit to the scans behind the statistics would give."""
         weights = sizes.sum() / (len(sizes) * sizes)
         stacked = np.vstack(
@@ -96,9 +94,9 @@ class Network:
         inverse = axes[kept].T / (singular[kept] ** 2 + self.ridge)
         return replace(self, output=inverse @ (axes[kept] @ moments))
 
-    def statistics(self, inputs: np.ndarray, truth: np.ndarray) -> "Statistics":
+    def statistics(self, inputs: np.ndarray, y: np.ndarray) -> "Statistics":
         hidden = hidden_outputs(inputs, self.weights, self.biases)
-        by_class = [hidden[truth == number] for number in range(self.output.shape[1])]
+        by_class = [hidden[y == number] for number in range(self.output.shape[1])]
         return Statistics(
             roots=[np.asarray(np.linalg.qr(rows, mode="r")) for rows in by_class],
             sums=np.array([rows.sum(axis=0) for rows in by_class]),
@@ -121,4 +119,4 @@ class Statistics:
         return Statistics(roots, self.sums + other.sums)
 
 
-Scorer = Linear | Neighbours | Network
+DecisionFunction = Linear | Neighbours | FittedELM

@@ -23,7 +23,7 @@ def z_reference(tracer: str, settings: Preprocess) -> tuple[str, Voi]:
 
 
 @dataclass(frozen=True, eq=False)
-class Norms:
+class NormativeReference:
     """Sums over scans, so that more can be added. Images hold the brain's voxels only."""
 
     counts: np.ndarray  # (classes,)
@@ -37,28 +37,28 @@ class Norms:
         cls,
         scans: Iterable[tuple[np.ndarray, np.ndarray]],
         inputs: np.ndarray,
-        truth: np.ndarray,
+        y: np.ndarray,
         severity: tuple[int, ...],
         reference: Voi,
-    ) -> "Norms":
+    ) -> "NormativeReference":
         """From each scan's volume and regional means."""
         images = np.zeros((len(severity), brain_mask().sum()), np.float32)
         scaled: np.ndarray = np.zeros((2, 1))
-        for (volume, regional), number in zip(scans, truth, strict=True):
+        for (volume, regional), number in zip(scans, y, strict=True):
             images[number] += volume[brain_mask()]
             if number == severity[0]:
                 values = _scaled(volume, regional, reference)
                 scaled = scaled + np.stack([values, values**2])
-        counts = np.bincount(truth, minlength=len(severity))
+        counts = np.bincount(y, minlength=len(severity))
         return cls(
             counts,
             images,
-            inputs[truth == severity[0]].sum(axis=0, dtype=np.float32),
+            inputs[y == severity[0]].sum(axis=0, dtype=np.float32),
             scaled.astype(np.float32),
         )
 
-    def __add__(self, other: "Norms") -> "Norms":
-        return Norms(
+    def __add__(self, other: "NormativeReference") -> "NormativeReference":
+        return NormativeReference(
             *(
                 ours + theirs
                 for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)

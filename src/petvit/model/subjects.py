@@ -1,4 +1,4 @@
-"""Whom a model was trained on, kept without their names."""
+"""The subjects whom a model was trained on, kept without their names."""
 
 import hashlib
 import secrets
@@ -21,34 +21,37 @@ _FILE = "roster.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
-class Roster:
-    """A row per training scan: a salted hash of its person, and its fingerprint."""
+class TrainingSubjects:
+    """A row per training scan: a salted hash of its person's name, and its fingerprint."""
 
     salt: np.ndarray
     hashes: np.ndarray
     fingerprints: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort, fingerprints: np.ndarray, like: "Roster | None" = None) -> "Roster":
-        """With the salt of the roster that it is `like`, the two can be joined."""
+    def of(
+        cls, cohort: Cohort, fingerprints: np.ndarray, like: "TrainingSubjects | None" = None
+    ) -> "TrainingSubjects":
+        """Record a `cohort`. It takes the salt of the subjects `like`, so that both can join."""
         salt = like.salt if like else np.frombuffer(secrets.token_bytes(16), np.uint8)
         return cls(salt, _hashes(cohort, salt), fingerprints)
 
-    def joined(self, other: "Roster | None") -> "Roster":
+    def joined(self, other: "TrainingSubjects | None") -> "TrainingSubjects":
+        """Return these subjects and the `other` ones, which must have the same salt."""
         if other is None:
             return self
         rows = np.r_[self.hashes, other.hashes], np.r_[self.fingerprints, other.fingerprints]
-        return Roster(self.salt, *rows)
+        return TrainingSubjects(self.salt, *rows)
 
     @property
     def people(self) -> int:
         return len(np.unique(self.hashes))
 
     def recognise(self, cohort: Cohort, fingerprints: np.ndarray) -> "Recognised":
-        """Find a cohort's people on this roster.
+        """Find the people of a `cohort`, with these `fingerprints`, among the training subjects.
 
-        A name alone decides only if it is an ADNI identifier, since any study may have a
-        `sub-001`. Under another name that is on the roster, less likeness of anatomy is enough.
+        A name alone decides only if it is an ADNI identifier, since any study may have a `sub-001`.
+        Where a name matches, less likeness of anatomy is enough.
         """
         named = _hashes(cohort, self.salt)[:, None] == self.hashes
         adni = np.array([is_global(person_of(entry.subject)) for entry in cohort])[:, None]
@@ -76,12 +79,12 @@ class Roster:
 
 @dataclass(frozen=True)
 class Recognised:
-    trained_on: dict[str, str]  # subject: how the roster knows them
+    trained_on: dict[str, str]  # subject: how they were recognised
     namesakes: list[str]  # subjects with a training person's name but another brain
 
 
-def copy_backbone(source: Path, seen: Roster | None, folder: Path) -> None:
-    """Beside the weights, note everyone whom they have `seen`."""
+def copy_backbone(source: Path, seen: TrainingSubjects | None, folder: Path) -> None:
+    """Copy a network from `source` to `folder`, with a record of the subjects it has `seen`."""
     folder.mkdir(parents=True)
     for name in FILES:
         shutil.copyfile(source / name, folder / name)
@@ -90,17 +93,20 @@ def copy_backbone(source: Path, seen: Roster | None, folder: Path) -> None:
         (folder / _FILE).write_bytes(save(arrays))
 
 
-def backbone_roster(backbone: str) -> Roster | None:
-    """Whom petvit trained a backbone on; None for public weights."""
+def backbone_subjects(backbone: str) -> TrainingSubjects | None:
+    """Return the subjects whom petvit trained a `backbone` on, or None for public weights."""
     path = Path(backbone, _FILE)
     try:
-        return Roster(**load_file(path)) if is_folder(backbone) and path.exists() else None
+        return (
+            TrainingSubjects(**load_file(path)) if is_folder(backbone) and path.exists() else None
+        )
     except (OSError, SafetensorError, TypeError):
         raise PetvitError(f"{path} is damaged; copy the backbone again") from None
 
 
-def check_unseen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> None:
-    if seen := roster.recognise(cohort, fingerprints).trained_on:
+def check_unseen(subjects: TrainingSubjects, cohort: Cohort, fingerprints: np.ndarray) -> None:
+    """Raise if anyone in the `cohort` is among a backbone's training `subjects`."""
+    if seen := subjects.recognise(cohort, fingerprints).trained_on:
         heading = (
             "the backbone was trained on these people, so they cannot be tested on; exclude them, "
             "or let `run` train inside each fold with pretrain.epochs"
@@ -109,7 +115,7 @@ def check_unseen(roster: Roster, cohort: Cohort, fingerprints: np.ndarray) -> No
 
 
 def check_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
-    """Raise if any pair of scans that `same` (scans, scans) marks stands under two people."""
+    """Raise if one scan stands under two people. `same` (scans, scans) marks the copies."""
     pairs = [
         f"{cohort[first].name} and {cohort[second].name}"
         for first, second in np.argwhere(np.triu(same)).tolist()
@@ -121,7 +127,7 @@ def check_shared_scans(cohort: Cohort, same: np.ndarray) -> None:
 
 
 def _hashes(cohort: Cohort, salt: np.ndarray) -> np.ndarray:
-    """A slow hash, since identifiers are short enough to be guessed one by one."""
+    """Hash each person's name slowly, since identifiers are short enough to be guessed."""
     people = [person_of(entry.subject) for entry in cohort]
     digests = {
         person: hashlib.pbkdf2_hmac("sha256", person.encode(), salt.tobytes(), 20_000, dklen=8)

@@ -1,0 +1,74 @@
+"""The outcome in which each scan belongs to a class, such as a diagnosis."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.labels import label_key, order_classes, severity_order
+from petvit.errors import PetvitError
+from petvit.estimators.fitting import fit_classifiers
+from petvit.estimators.kinds import scored_with
+from petvit.estimators.validation import Fit
+from petvit.evaluation.scores import Predictions, Scores, score
+from petvit.model.model import class_numbers
+from petvit.outputs.figures import roc_figures
+from petvit.outputs.study_figures import calibration_figure, confusion_figure
+from petvit.recipe import Recipe
+from petvit.study.design import merge_abnormal
+from petvit.study.outcome import Outcome
+
+
+class Classes(Outcome):
+    """The cohort's `label` is predicted. Classes are numbered from 0, and the last is positive."""
+
+    section = "classes.html"
+
+    def stratify(self, cohort: Cohort, recipe: Recipe) -> tuple[Cohort, tuple[str, ...], str]:
+        settings = recipe.evaluate
+        labels = {label_key(entry.label): entry.label for entry in included(cohort)}
+        if unknown := [name for name in settings.abnormal if label_key(name) not in labels]:
+            raise PetvitError(
+                f"evaluate.abnormal names {', '.join(unknown)}, but the labels are "
+                + ", ".join(sorted(labels.values()))
+            )
+        cohort = merge_abnormal(cohort, settings)
+        classes, control = order_classes(
+            (entry.label for entry in included(cohort)), settings.positive, settings.control
+        )
+        return cohort, classes, control
+
+    def targets(self, cohort: Cohort, classes: tuple[str, ...]) -> np.ndarray:
+        return class_numbers(cohort, classes)
+
+    def estimators(self, recipe: Recipe) -> list[str]:
+        return scored_with(recipe.classifier.primary)
+
+    def fitter(self, names: Sequence[str], recipe: Recipe, classes: tuple[str, ...]) -> Fit:
+        return partial(
+            fit_classifiers,
+            names,
+            settings=recipe.classifier,
+            seed=recipe.evaluate.seed,
+            severity=severity_order(classes, recipe.evaluate.control),
+        )
+
+    def score(self, rounds: Sequence[Predictions], seed: int) -> Scores:
+        return score(rounds, seed)
+
+    def columns(
+        self, predicted: np.ndarray, probabilities: np.ndarray, classes: tuple[str, ...]
+    ) -> pd.DataFrame:
+        table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes])
+        table.insert(0, "predicted", [classes[number] for number in predicted])
+        return table.assign(positive_class=classes[-1])
+
+    def figures(self, scores: Mapping[str, Scores], classes: tuple[str, ...]) -> dict[str, Figure]:
+        rocs = [*roc_figures(scores, classes).values()]
+        figures = {f"roc-{n}" if len(rocs) > 1 else "roc": roc for n, roc in enumerate(rocs, 1)}
+        figures["confusion"] = confusion_figure(scores, classes)
+        figures["calibration"] = calibration_figure(scores)
+        return figures
