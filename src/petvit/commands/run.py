@@ -34,7 +34,7 @@ from petvit.study.cross_validation import cross_validate
 from petvit.study.design import Study, check_copies, divide, plan_study
 from petvit.study.final import fit_final_model
 from petvit.study.networks import FoldNetworks, InitialEncoder
-from petvit.study.references import FoldReferences
+from petvit.study.normative import FoldReferences
 from petvit.training.loop import train
 from petvit.training.process_group import join_process_group
 

@@ -117,12 +117,12 @@ def fit_classifiers(
             fitted.append(Voter.of(name, settings, severity, np.bincount(y)))
             continue
         projection, inputs, splits = scaled(block_of(name))
-        X, y, groups = by_part(inputs, y, groups)
-        fits = CLASSIFIERS[name].candidates(X, y, groups, settings, seed)
+        X, y_by_part, groups_by_part = by_part(inputs, y, groups)
+        fits = CLASSIFIERS[name].candidates(X, y_by_part, groups_by_part, settings, seed)
         scores = [_held_out(fit, splits, trains, y) for fit in fits]
         calibrations, losses = zip(*(calibrate(each, y) for each in scores), strict=True)
         best = int(np.argmin(losses))
-        parts = projection, fits[best](X, y), calibrations[best]
+        parts = projection, fits[best](X, y_by_part), calibrations[best]
         fitted.append(Classifier(name, *parts, np.bincount(y), calibrations[best](scores[best])))
     return fitted
 
