@@ -67,7 +67,7 @@ def test_what_update_refuses_and_that_it_claims_no_scores(trained, everyone, qui
         petvit.update(replace(trained.model, statistics=None), everyone[1:2], tmp_path, **quiet)
 
     result = petvit.update(trained.folder, everyone[1:2], tmp_path, **quiet)  # a second session
-    assert result.model.subjects.people == trained.model.roster.people
+    assert result.model.subjects.people == trained.model.subjects.people
     assert not (tmp_path / "metrics.json").exists()
     for text in (str(result), result.report.read_text()):
         assert "has not been tested" in text and "AUC" not in text
