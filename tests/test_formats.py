@@ -222,7 +222,7 @@ def test_the_head_is_cut_out_of_a_whole_body_with_a_hot_liver(monkeypatch, upsid
     ],
 )
 def test_names_that_do_not_rule_florbetapir_out(name):
-    assert TracerLabel.read([name], "^18^Fluorine").objection("fbp") == ""
+    assert TracerLabel.read([name], "^18^Fluorine").mismatch("fbp") == ""
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Voxel grids, and SPM's 2 mm MNI grid on which every output lies."""
 
+import math
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -35,7 +36,7 @@ class Grid:
 
     def every(self, step: int) -> "Grid":
         """The grid of `array[::step, ::step, ::step]`."""
-        shape = tuple(-(-n // step) for n in self.shape)
+        shape = tuple(math.ceil(n / step) for n in self.shape)
         return Grid(shape, self.affine @ np.diag([step, step, step, 1]))
 
     def spanned(self, spacing_mm: float) -> "Grid":

@@ -28,6 +28,11 @@ class Tissues:
     def grey(self) -> np.ndarray:
         return self.cortex + self.deep_grey + self.cerebellar_grey
 
+    @property
+    def all_white(self) -> np.ndarray:
+        """The white matter of cerebrum and cerebellum, with the brainstem."""
+        return self.white + self.cerebellar_white + self.brainstem
+
 
 def _icbm(kind: str, as_mask: bool = False) -> np.ndarray:
     """One of nilearn's 1 mm maps, from 0 to 1, averaged onto the 2 mm grid."""

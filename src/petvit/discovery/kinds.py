@@ -6,7 +6,7 @@ from pathlib import Path
 
 from petvit.errors import ScanError
 from petvit.scans.damage import readable
-from petvit.scans.dicom.glance import Glance
+from petvit.scans.dicom.glance import SeriesSummary
 from petvit.scans.dicom.stack import stack
 from petvit.scans.ecat import open_ecat
 from petvit.scans.formats import locate
@@ -46,7 +46,7 @@ def problem_in(name: str) -> str:
     return next((problem for word, problem in _UNUSABLE.items() if word in words), "")
 
 
-def problem_of_dicom(path: Path, pets: list[Glance], tracer: str) -> str:
+def problem_of_dicom(path: Path, pets: list[SeriesSummary], tracer: str) -> str:
     """Why none of a folder's PET series can be used; empty if one can."""
     if pets and not any(each.looks_usable for each in pets):
         try:

@@ -14,7 +14,7 @@ from petvit.discovery.kinds import T1_NAME, name_words, problem_in, problem_of_d
 from petvit.discovery.names import day_in, may_be_name, person_in, session_in, subject_in
 from petvit.errors import ScanError
 from petvit.scans.damage import readable
-from petvit.scans.dicom.glance import Glance, glance
+from petvit.scans.dicom.glance import SeriesSummary, glance
 from petvit.scans.formats import is_image_file, locate, stem, walk
 from petvit.scans.frame_files import frame_order
 from petvit.scans.identity import recorded_tracer
@@ -33,7 +33,7 @@ def find_loose(folder: Path, subjects: Mapping[str, str]) -> list[FoundScan]:
     taken from the paths.
     """
     scans = []
-    visits: dict[tuple[str, date | None], dict[Path, list[Glance]]] = defaultdict(dict)
+    visits: dict[tuple[str, date | None], dict[Path, list[SeriesSummary]]] = defaultdict(dict)
     for parent, _, names in walk(folder):
         files = [Path(parent, name) for name in names]
         images = {stem(file): file for file in files if is_image_file(file)}
@@ -150,7 +150,7 @@ def _kind(name: str) -> str:
     return "pet" if tracer_in(name) else ""
 
 
-def _visit(path: Path, series: list[Glance], subject: str, folder: Path) -> FoundScan:
+def _visit(path: Path, series: list[SeriesSummary], subject: str, folder: Path) -> FoundScan:
     """A DICOM folder as one scan. Preprocessing later picks its PET, CT and T1 series."""
     kinds = {each.modality for each in series}
     kind = next((kind for modality, kind in _KINDS.items() if modality in kinds), "other")

@@ -1,4 +1,4 @@
-"""Images that no fit can work on, refused before its arithmetic breaks down."""
+"""Refuse images whose size or values would break the arithmetic of registration."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from petvit.errors import ScanError
 from petvit.scans.scan import Scan
 
-_MOST = 1e15  # sums of squares still fit in 32 bits
+_MAX_VALUE = 1e15  # sums of squares still fit in 32 bits
 
 
 def within_bounds(scan: Scan) -> Scan:
@@ -20,9 +20,9 @@ def within_bounds(scan: Scan) -> Scan:
             "mm; check that it has all its slices and that its voxel size is right"
         )
     least, most = (extreme.reduce(scan.voxels, axis=None) for extreme in (np.fmin, np.fmax))
-    if not (least < -_MOST or most > _MOST):
+    if not (least < -_MAX_VALUE or most > _MAX_VALUE):
         return scan
-    stray = abs(scan.voxels) > _MOST
+    stray = abs(scan.voxels) > _MAX_VALUE
     if stray.mean() > 0.01:
         raise ScanError(
             f"the image's values reach {max(-least, most):.0e}, far beyond any scanner's units; "

@@ -24,16 +24,16 @@ def mark_padding(scan: Scan, bright: float) -> Scan:
     if near_bright[rim].mean() > 0.5:
         return Scan(voxels, scan.affine)
     parts, _ = ndimage.label(np.pad(empty, 1, constant_values=True))
-    outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole is a finding
+    outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole may be a lesion
     padding = outside & _nearest(near_bright, empty)
     # The voxels next to it go too: resampling has usually mixed them with the padding.
     return Scan(np.where(padding | _beside(padding), np.nan, voxels), scan.affine)
 
 
 def fill_edges(warped: np.ndarray) -> np.ndarray:
-    """Give the sliver of brain that the checks allow to be missing its nearest values.
+    """Fill the few unmeasured (NaN) brain voxels on the MNI grid with their nearest values.
 
-    Zeros there would look like a deficit.
+    Zeros there would look like a deficit. Outside the brain, NaN becomes zero.
     """
     missing = np.isnan(warped)
     if (missing & brain_mask()).any():

@@ -33,10 +33,10 @@ def fingerprint(warped: np.ndarray, warp: Warp) -> np.ndarray:
 
 
 def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.ndarray:
-    """For each pair of fingerprints (rows), whether both come from one acquisition.
+    """A mask (these, those) of the pairs of fingerprints that come from one acquisition.
 
-    Very smooth scans all have a similar grain, so a pair must also be alike in how it differs
-    from the `cohort`.
+    Each argument has a fingerprint per row. Very smooth scans all have a similar grain, so a pair
+    must also be alike in how it differs from the mean of the `cohort`.
     """
     first, second = grain_of(these), grain_of(those)
     centre, same = grain_of(cohort).mean(axis=0), np.zeros((len(these), len(those)), bool)
@@ -49,7 +49,7 @@ def same_scan(these: np.ndarray, those: np.ndarray, cohort: np.ndarray) -> np.nd
 
 
 def grain_of(fingerprints: np.ndarray) -> np.ndarray:
-    """A row of 1 and -1 for each fingerprint."""
+    """The grain of each fingerprint, as a row of 1 and -1."""
     return 2 * np.unpackbits(fingerprints[:, : _BITS // 8], axis=1).astype(np.float32) - 1
 
 

@@ -1,8 +1,8 @@
 """Find two scans of one brain by their fingerprints, whatever they are named.
 
 Different people's fingerprints are alike too if they share a scanner, an amyloid load or large
-ventricles. So a pair is judged by the likeness that is left once the other scans that most
-resemble it have explained what they can: a partial correlation.
+ventricles. So a pair is judged by a partial correlation, which controls for the other scans that
+most resemble it (its background).
 """
 
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from petvit.preprocessing.fingerprint import grain_of, shape_of, shape_points
 from petvit.tracers import TRACERS
 
 _LEAST_COSINE = 0.3  # of two shapes, for the pair to be looked at
-_CANDIDATES = 8  # of each scan
-_BACKGROUND = 48  # scans
+_CANDIDATES = 8  # possible matches that are scored for each scan
+_BACKGROUND = 48  # scans that the partial correlation controls for
 _LEAST_BACKGROUND = 3
 _AS_ALIKE = 0.8  # a scan with this share of the pair's cosine may be a third of the same brain
 _RIDGE = 0.1
@@ -61,7 +61,10 @@ def people_by_anatomy(fingerprints: np.ndarray, people: np.ndarray, tracer: str)
 
 
 def could_be_one_brain(these: np.ndarray, those: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Which `pairs` (a mask, these by those) are alike enough to bear out a shared name."""
+    """Of the `pairs` that share a name, those whose brain shapes agree well enough.
+
+    `these` and `those` have a fingerprint per row. `pairs` and the result are masks (these, those).
+    """
     shapes, alike = _local_shapes(np.r_[these, those]), np.zeros_like(pairs)
     first, second = np.nonzero(pairs)
     cosines = (shapes[first] * shapes[len(these) + second]).sum(axis=1)
@@ -111,7 +114,10 @@ def _partial_correlation(rows: np.ndarray) -> float:
 
 
 def _local_shapes(fingerprints: np.ndarray) -> np.ndarray:
-    """Unit rows of each point's strain less its neighbours', since people share broad shapes."""
+    """Each scan's strains minus their neighbours' mean, standardised, as a row of unit length.
+
+    That removes the broad features of shape, which many people share.
+    """
     strains = shape_of(fingerprints).reshape(len(fingerprints), -1, 6)
     shapes = (strains - _neighbours() @ strains).reshape(len(fingerprints), -1)
     shapes -= shapes.mean(axis=0)

@@ -40,7 +40,7 @@ class Realigned:
         return (total / time).numpy()
 
     def mean(self) -> Scan:
-        """For fitting only. The output comes from the frames themselves, resampled once."""
+        """The mean frame on a coarse grid, for registration. The output is made by `average`."""
         first = self.frames.scans[0]
         if len(self.matrices) == 1:
             return first
@@ -54,7 +54,7 @@ class Realigned:
         return Scan(voxels, grid.affine, first.stated)
 
     def qc_metrics(self, warp: Warp) -> dict[str, float | None]:
-        """The frames used, and the farthest that the brain lay, on average, from where it began."""
+        """The frames' count and minutes, and the largest mean displacement of the brain in mm."""
         brain, (start, end) = warp.in_brain(), self.frames.minutes or (None, None)
         moves = [nib.affines.apply_affine(matrix, brain) - brain for matrix in self.matrices]
         motion = max(float(np.linalg.norm(move, axis=1).mean()) for move in moves)
@@ -102,7 +102,7 @@ def _in_blocks(frames: Frames, count: int) -> Frames:
 
 
 def _matrices(frames: Frames) -> list[np.ndarray]:
-    """Fit each frame from where the one before it lay, and stop at one that is unlike the first."""
+    """Register each frame to the first, and stop at one that does not resemble it."""
     matrices = [np.eye(4)]
     if len(frames.scans) == 1:
         return matrices
@@ -123,10 +123,10 @@ def _matrices(frames: Frames) -> list[np.ndarray]:
     for scan in map(rough, range(1, len(frames.scans))):
         around = crop(scan, points, _MARGIN_MM) if len(points) else scan
         # The square lets contrast change a little with time without pulling on the position.
-        fit = fit_rigid(
+        registration = fit_rigid(
             points, np.c_[first, first**2], blurred(around, _BLUR_MM, slopes=True), matrices[-1]
         )
-        if fit.explained < _LEAST_EXPLAINED:
+        if registration.explained < _LEAST_EXPLAINED:
             break
-        matrices.append(fit.matrix)
+        matrices.append(registration.matrix)
     return matrices

@@ -17,20 +17,22 @@ from petvit.scans.scan import Scan
 
 @dataclass(frozen=True, eq=False)
 class Spill:
-    """What the scanner sees, in the PET's world space."""
+    """Tissue maps blurred by the scanner's resolution, in the PET's world space."""
 
-    other: Scan  # of the uptake outside grey matter
-    grey: Scan  # of grey matter with an uptake of one
+    other: Scan  # the signal that comes from outside grey matter
+    grey: Scan  # the signal that grey matter with an uptake of one would give
 
 
 def model_spill(pet: Scan, anatomy: Anatomy, psf_mm: float) -> Spill:
-    """Each tissue's level is fitted, since amyloid tracers also show in fluid, bone and scalp."""
+    """Blur a T1's tissues by `psf_mm` (FWHM), and estimate their uptake from the PET.
+
+    All tissues are estimated, since amyloid tracers also show in fluid, bone and scalp.
+    """
     grid = anatomy.grid
     seen = blur(torch.from_numpy(anatomy.parts), grid, psf_mm).numpy()
     near = blur(torch.from_numpy(anatomy.parts[BRAIN].sum(axis=0))[None], grid, 16)[0] > 0.02
-    (values,), measured = Sampler.of(pet.voxels[None], pet.grid)(
-        torch.from_numpy(grid.points())[near]
-    )
+    sample = Sampler.of(pet.voxels[None], pet.grid)
+    (values,), measured = sample(torch.from_numpy(grid.points())[near])
     measured &= values.isfinite()
     maps = seen[:, near.numpy()][:, measured.numpy()].astype(float)
     levels = best_mix(maps @ maps.T, maps @ values[measured].numpy()).astype(np.float32)

@@ -1,4 +1,4 @@
-"""One PET made ready for fitting, and what it looks like under a warp."""
+"""A PET prepared for registration, and the quality control of a warp of it."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ from petvit.preprocessing.registration.image import brightness, level, reduce
 from petvit.preprocessing.registration.linear import AffineRegistration
 from petvit.preprocessing.registration.nonlinear import fit_warp
 from petvit.preprocessing.registration.warp import Warp
-from petvit.preprocessing.smoothing import unsmoothed
+from petvit.preprocessing.smoothing import undo_smoothing
 from petvit.preprocessing.suvr import SuvrImage
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
@@ -25,7 +25,7 @@ from petvit.tracers import TRACERS, families
 
 @dataclass(frozen=True, eq=False)
 class Normalised:
-    """A fitted scan. If the fit failed its checks, `qc_failure` says why and there is no `suvr`."""
+    """A registered scan. If it failed its checks, `qc_failure` says why and `suvr` is None."""
 
     warp: Warp
     warped: np.ndarray  # the whole head on the MNI grid, unsmoothed, in the scan's units
@@ -38,19 +38,19 @@ class Normalised:
 
 
 @dataclass(frozen=True, eq=False)
-class Checked:
-    """One fit, and what its checks found."""
+class CheckedRegistration:
+    """One attempt at registration, and what its checks found."""
 
     result: Normalised
     measured: quality.Quality
     artefacts: Artefacts
 
     def cause(self, trust_pose: bool = False) -> str | None:
-        """The fault that the voxels show; with `trust_pose`, even if another pose fits as well."""
+        """The artefact that fails the scan, if any. `trust_pose` accepts an ambiguous pose."""
         measured = replace(self.measured, pose_margin=None) if trust_pose else self.measured
         return quality.cause(measured, self.artefacts)
 
-    def refused(self, reason: str) -> "Checked":
+    def refused(self, reason: str) -> "CheckedRegistration":
         return replace(self, result=replace(self.result, qc_failure=reason))
 
 
@@ -60,13 +60,14 @@ class Pet:
 
     frames: Realigned
     mean: Scan  # NaN outside the field of view
-    levelled: Scan  # as registration sees it
+    levelled: Scan  # the mean, scaled so that its bright parts are one
     tracer: str
     settings: Preprocess
     smoothed_mm: float
 
     @classmethod
     def of(cls, pet: Scan | Frames, tracer: str, settings: Preprocess, smoothed_mm: float) -> "Pet":
+        """Realign and average the frames. `smoothed_mm` is the FWHM of any earlier smoothing."""
         given = pet if isinstance(pet, Frames) else Frames((pet,))
         frames = realign(replace(given, scans=tuple(map(within_bounds, given.scans))))
         mean = frames.mean()
@@ -74,18 +75,24 @@ class Pet:
             raise ScanError("the image is a CT, not PET: its air is at -1000 Hounsfield units")
         bright = brightness(mean)
         mean = mark_padding(mean, bright)
-        undone = smoothed_mm * settings.undo_smoothing
-        levelled = level(unsmoothed(reduce(mean, 2.6), undone) if undone else mean, bright)
+        undone = smoothed_mm if settings.undo_smoothing else 0
+        levelled = level(undo_smoothing(reduce(mean, 2.6), undone) if undone else mean, bright)
         return cls(frames, mean, levelled, tracer, settings, smoothed_mm)
 
-    def refined(self, affine: AffineRegistration) -> Checked:
+    def refined(self, affine: AffineRegistration) -> CheckedRegistration:
         """Fit the warp that starts from an affine, and check it."""
         tied = TRACERS[self.tracer].family.uniform_white_matter and self.settings.tie_white_matter
         warp = fit_warp(self.levelled, affine.matrix, "uniform_white" if tied else "any")
         return self.checked(warp, affine.margin)
 
-    def checked(self, warp: Warp, margin: float | None, shading: float | None = None) -> Checked:
-        """Resample and check the scan. Its `shading` is measured unless that is known."""
+    def checked(
+        self, warp: Warp, margin: float | None, shading: float | None = None
+    ) -> CheckedRegistration:
+        """Resample the scan by a warp, and run quality control.
+
+        `margin` is the affine's pose margin, or None if there was no search. `shading` is measured
+        unless it is given.
+        """
         sampled = warp.resample(self.mean)
         if len(self.frames.matrices) > 1:
             sampled = np.where(np.isnan(sampled), sampled, self.frames.average(warp.positions()))
@@ -94,7 +101,7 @@ class Pet:
         tracer = TRACERS[self.tracer]
         if shading is None:
             shading = attenuation.shading(sampled, warp, tracer.family)
-            if not measured.has_contrast_of(self.tracer):  # another tracer can pass for shading
+            if not measured.has_contrast_of(self.tracer):  # a wrong tracer can mimic shading
                 shading = min(attenuation.shading(sampled, warp, other) for other in families())
         artefacts = Artefacts.of(
             self.frames, self.mean, sampled, warp, reference, tracer=tracer, shading=shading
@@ -102,4 +109,6 @@ class Pet:
         qc_failure = quality.qc_failure(measured, artefacts, self.tracer)
         warped = np.nan_to_num(sampled) if qc_failure else fill_edges(sampled)
         qc_metrics = vars(measured) | artefacts.qc_metrics() | self.frames.qc_metrics(warp)
-        return Checked(Normalised(warp, warped, qc_metrics, qc_failure), measured, artefacts)
+        return CheckedRegistration(
+            Normalised(warp, warped, qc_metrics, qc_failure), measured, artefacts
+        )

@@ -1,4 +1,4 @@
-"""A picture of a scan's fit: three planes, with the template's outlines on top."""
+"""A picture of a scan's registration: three planes, with the template's outlines on top."""
 
 import io
 from functools import cache

@@ -18,13 +18,13 @@ from petvit.preprocessing.fingerprint import fingerprint
 from petvit.preprocessing.partial_volume import model_spill
 from petvit.preprocessing.pet import Normalised, Pet
 from petvit.preprocessing.reference import reference_region
-from petvit.preprocessing.smoothing import unsmoothed
+from petvit.preprocessing.smoothing import undo_smoothing
 from petvit.preprocessing.suvr import compute_grey_suvr, compute_suvr
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
 
 VERSION = 3
-"""Part of every cache key. Raise it with any change to how a scan is read, fitted or checked."""
+"""Part of every cache key. Raise it with any change to reading, registration or QC."""
 
 
 def normalise(
@@ -37,39 +37,46 @@ def normalise(
     t1: Scan | None = None,
     ct: Scan | None = None,
 ) -> Normalised:
-    """Give a scan what it still needs, having been `smoothed_mm` or put `in_mni` space before."""
-    head = Pet.of(pet, tracer, settings, smoothed_mm)
-    alone = check_in_mni(head) if in_mni else register_pet(head)
-    if alone.qc_failure:
-        return alone
+    """Register a PET to MNI space, check it, and convert it to SUVR.
+
+    `tracer` is a key of `TRACERS`. `smoothed_mm` is the FWHM of any smoothing that the scan already
+    has, and a scan that is `in_mni` space is not moved. `t1` and `ct` are the person's own, for the
+    settings that need them. A scan that cannot be registered at all raises `ScanError`.
+    """
+    prepared = Pet.of(pet, tracer, settings, smoothed_mm)
+    pet_only = check_in_mni(prepared) if in_mni else register_pet(prepared)
+    if pet_only.qc_failure:
+        return pet_only
     anatomies, qc_metrics = dict[str, Anatomy](), dict[str, float]()
     for name, image, analyse in (("ct", ct, ct_anatomy), ("t1", t1, t1_anatomy)):
         if image:
             with blaming(name.upper()):
                 anatomy = analyse(within_bounds(image))
-                anatomies[name] = anatomy.moved(align(anatomy, head.levelled, alone.warp))
-            qc_metrics |= agreement(alone.warped, alone.warp, name, anatomies[name])
-    result = alone
+                anatomies[name] = anatomy.moved(align(anatomy, prepared.levelled, pet_only.warp))
+            qc_metrics |= agreement(pet_only.warped, pet_only.warp, name, anatomies[name])
+    result = pet_only
     if not in_mni and settings.route != "pet":
-        margin, shading = alone.qc_metrics["pose_margin"], alone.qc_metrics["attenuation"]
-        result = head.checked(anatomies[settings.route].warp, margin, shading).result
+        margin, shading = pet_only.qc_metrics["pose_margin"], pet_only.qc_metrics["attenuation"]
+        result = prepared.checked(anatomies[settings.route].warp, margin, shading).result
     result = replace(result, qc_metrics=result.qc_metrics | qc_metrics)
     if shown := anatomies.get(settings.route, anatomies.get("t1")):
         result = replace(result, anatomy=np.nan_to_num(result.warp.resample(shown.image)))
     if qc_failure := disagreement(qc_metrics) or result.qc_failure:
         return replace(result, qc_failure=qc_failure)
-    # From the PET alone under every route, so that a model knows its scans however they come.
-    result = replace(result, fingerprint=fingerprint(alone.warped, alone.warp))
-    return _quantified(head, result, anatomies.get("t1"))
+    # The fingerprint comes from the PET alone, so that it is the same under every route.
+    result = replace(result, fingerprint=fingerprint(pet_only.warped, pet_only.warp))
+    return _quantified(prepared, result, anatomies.get("t1"))
 
 
-def _quantified(pet: Pet, fitted: Normalised, t1: Anatomy | None) -> Normalised:
-    settings, warp, sharp = pet.settings, fitted.warp, fitted.warped
+def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None) -> Normalised:
+    """Add SUVR, any Centiloid value and any tissue maps to a registration that passed."""
+    settings, warp, sharp = pet.settings, registered.warp, registered.warped
     reference = reference_region(settings, pet.tracer).mask
     remaining_mm = after_mm = np.sqrt(max(settings.smoothing_mm**2 - pet.smoothed_mm**2, 0))
     if settings.undo_smoothing and pet.smoothed_mm:
-        stretch = (brain_mask().sum() * 8 / 1000 / (fitted.qc_metrics["brain_ml"] or 1)) ** (1 / 3)
-        sharp = unsmoothed(Scan(sharp, MNI.affine), pet.smoothed_mm * stretch).voxels
+        template_ml = brain_mask().sum() * 8 / 1000  # the warp stretches the earlier smoothing too
+        stretch = (template_ml / (registered.qc_metrics["brain_ml"] or 1)) ** (1 / 3)
+        sharp = undo_smoothing(Scan(sharp, MNI.affine), pet.smoothed_mm * stretch).voxels
         after_mm = max(settings.smoothing_mm, pet.smoothed_mm)
 
     def carried(scan: Scan) -> np.ndarray:
@@ -78,10 +85,10 @@ def _quantified(pet: Pet, fitted: Normalised, t1: Anatomy | None) -> Normalised:
     if t1 and settings.pvc:
         spill = model_spill(pet.mean, t1, np.hypot(settings.psf_mm, pet.smoothed_mm))
         other, grey = carried(spill.other), carried(spill.grey)
-        suvr = compute_grey_suvr(fitted.warped, other, grey, reference, remaining_mm)
+        suvr = compute_grey_suvr(registered.warped, other, grey, reference, remaining_mm)
     else:
         suvr = compute_suvr(sharp, reference, after_mm)
-    qc_metrics, maps = fitted.qc_metrics | centiloid_metrics(sharp, pet.tracer), None
+    qc_metrics, maps = registered.qc_metrics | centiloid_metrics(sharp, pet.tracer), None
     qc_metrics["reference_level"] = suvr.reference_level
     if t1:
         white = t1.parts[Part.WHITE] + t1.parts[Part.BRAINSTEM]
@@ -91,4 +98,4 @@ def _quantified(pet: Pet, fitted: Normalised, t1: Anatomy | None) -> Normalised:
         qc_metrics |= {
             f"{name.lower()}_ml": float(part.sum() * ml) for name, part in native.items()
         }
-    return replace(fitted, qc_metrics=qc_metrics, suvr=suvr, tissue_maps=maps)
+    return replace(registered, qc_metrics=qc_metrics, suvr=suvr, tissue_maps=maps)

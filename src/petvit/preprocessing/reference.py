@@ -23,6 +23,7 @@ class Reference:
 
 
 def reference_region(settings: Preprocess, tracer: str) -> Reference:
+    """The region that the settings name, or the tracer's usual one if they say `auto`."""
     if settings.reference_mask:
         path = settings.reference_mask
         return Reference("the user's mask", _read_mask(path, digest(path)))

@@ -1,4 +1,4 @@
-"""Bring scans to one smoothness, whatever was done to them before."""
+"""Undo a scan's earlier smoothing, so that all scans can be smoothed alike."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from petvit.scans.scan import Scan
 _ROUNDS = 4
 
 
-def unsmoothed(scan: Scan, fwhm_mm: float) -> Scan:
+def undo_smoothing(scan: Scan, fwhm_mm: float) -> Scan:
     """An estimate of a scan before it was smoothed, by a few rounds of Van Cittert's method.
 
     Smoothing that came before skull stripping has mixed scalp into the cortex, and left the

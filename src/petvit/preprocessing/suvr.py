@@ -1,4 +1,4 @@
-"""From a warped scan to uptake ratios."""
+"""From a warped scan to standardised uptake value ratios (SUVR)."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,10 @@ class SuvrImage:
 
 
 def compute_suvr(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> SuvrImage:
-    """Strip the skull, smooth, and divide by the mean of the reference region."""
+    """Strip the skull, smooth by `fwhm_mm`, and divide by the mean in the `reference` mask.
+
+    Both images are on the MNI grid.
+    """
     volume = _smooth_brain(warped, fwhm_mm)
     level = _checked(volume[reference].mean(), volume)
     volume /= level
@@ -48,10 +51,11 @@ def compute_suvr(warped: np.ndarray, reference: np.ndarray, fwhm_mm: float) -> S
 def compute_grey_suvr(
     warped: np.ndarray, other: np.ndarray, grey: np.ndarray, reference: np.ndarray, fwhm_mm: float
 ) -> SuvrImage:
-    """The same for grey matter alone, given what the scanner sees of it and of `other` tissues.
+    """The SUVR of grey matter alone, with partial volume correction.
 
-    Uptake and share are smoothed before one is divided by the other, and every mean is a ratio of
-    their sums. Otherwise thin cortex would be diluted again.
+    `other` and `grey` are the images of a `Spill`, on the MNI grid. Uptake and grey matter's share
+    are each smoothed before one is divided by the other, and every mean is a ratio of their sums.
+    Otherwise thin cortex would be diluted again.
     """
     own, share = _smooth_brain(warped - other, fwhm_mm), _smooth_brain(grey, fwhm_mm)
     if tissues().grey[reference].mean() > 0.4:

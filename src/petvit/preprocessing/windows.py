@@ -1,4 +1,4 @@
-"""How a reference region scales an image, which the window of its slices has to follow."""
+"""How the reference region scales SUVR, which the display window of slices has to follow."""
 
 from petvit.brain.grid import MNI
 from petvit.brain.tissues import tissues

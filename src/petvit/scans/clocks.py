@@ -1,4 +1,4 @@
-"""Recover the starts of frames from a file that gives them all the same one."""
+"""Recover when each frame starts, for files that give all frames the same start."""
 
 import numpy as np
 
@@ -13,10 +13,10 @@ def back_to_back(durations: np.ndarray) -> np.ndarray:
 def separate_starts(durations: np.ndarray, references: np.ndarray | None) -> np.ndarray | None:
     """Each frame's start after the first one's, in seconds, or None if that cannot be told.
 
-    A reference time may mark a frame's start, middle or end, in seconds or milliseconds. The
-    reading that leaves no overlap and the fewest pauses is taken, and then the one by which the
-    first frame starts at zero. Without reference times, the frames follow each other in their
-    stored order.
+    `durations` are in seconds. `references` are DICOM's frame reference times, which may mark a
+    frame's start, middle or end, in seconds or milliseconds. The reading that leaves no overlap and
+    the fewest pauses is taken, and among equals that by which the first frame starts at zero.
+    Without reference times, the frames follow each other in their stored order.
     """
     if references is None or np.ptp(references) == 0:
         return back_to_back(durations)

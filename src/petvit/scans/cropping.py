@@ -1,4 +1,4 @@
-"""Find the head in a scan of much more, such as the whole body."""
+"""Find the head in a scan with a long field of view, such as a whole-body PET."""
 
 import nibabel as nib
 import numpy as np
@@ -21,7 +21,7 @@ def whole(recording: Recording) -> Box:
 
 
 def slabs(recording: Recording, slices: slice, multiple: int = 1) -> list[slice]:
-    """Divide some slices into runs that take little memory, each a `multiple` of slices long."""
+    """Divide a range of slices into slabs that take little memory, each a `multiple` of slices."""
     step = max(_SLAB_VOXELS // (recording.shape[0] * recording.shape[1] * multiple), 1) * multiple
     return [slice(at, min(at + step, slices.stop)) for at in range(slices.start, slices.stop, step)]
 

@@ -1,4 +1,4 @@
-"""Tell a damaged file from a fault in petvit, and keep the libraries that parse files quiet."""
+"""Tell a damaged file from a bug in petvit, and keep the libraries that parse files quiet."""
 
 import logging
 import warnings
@@ -10,7 +10,7 @@ from petvit.errors import ScanError
 
 DAMAGED = "damaged or cut short; copy or download it again"
 
-_SILENCE = RLock()  # it holds for all threads, so one must not end another's
+_SILENCE = RLock()  # so that one thread does not restore logging while another reads
 _LOGGERS = ("pydicom", "pydicom.pixels.utils", "pydicom.pixels.decoders.base", "nibabel.global")
 
 
@@ -41,9 +41,9 @@ def reasons() -> Iterator[None]:
 
 @contextmanager
 def readable() -> Iterator[None]:
-    """Give `reasons`, and silence the libraries, whose complaints quote what headers hold.
+    """Wrap any reading of a scan: apply `reasons`, and silence libraries, which quote headers.
 
-    Only one thread at a time gets in.
+    Silencing affects the whole process, so only one thread at a time may be inside.
     """
     loggers = [logging.getLogger(name) for name in _LOGGERS]
     with reasons(), _SILENCE, warnings.catch_warnings(action="ignore"):

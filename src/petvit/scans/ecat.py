@@ -1,5 +1,4 @@
-"""ECAT 7. nibabel's own image class turns the voxels by a code that is often unset, so the
-headers and frames are read one by one, as they are stored."""
+"""Read ECAT 7 frame by frame, since nibabel's image class flips axes by a code often left unset."""
 
 import math
 from pathlib import Path
@@ -19,13 +18,14 @@ from petvit.scans.recording import Recording, Times
 from petvit.scans.sides import stated_affine
 
 _IMAGE_TYPES = (2, 6, 7, 10)
-# Readers agree about this position alone, and a header that was never filled in holds another.
+# Readers agree only about this patient position. An unset header holds another code.
 _HEAD_FIRST_SUPINE = 3
 _ATTENUATION_BITS, _DECAY_BIT = 2 | 4, 512
 _PRESENT = (1, 2)  # a listed frame with any other status has been removed
 
 
 def open_ecat(path: Path, orientation: str) -> Recording:
+    """Read an ECAT 7 file's headers. `orientation` overrides its patient position, if given."""
     with parsing(), ImageOpener(str(path)) as file:
         header = ecat.EcatHeader.from_fileobj(file)
     if header["file_type"] not in _IMAGE_TYPES:
@@ -68,7 +68,7 @@ def open_ecat(path: Path, orientation: str) -> Recording:
         order = np.argsort(entries[:, 0] & 0x1FF, kind="stable")  # by the frames' numbers
         starts[order] += back_to_back(durations[order, 0])[:, None]
     times = Times(
-        starts + delay * injected,
+        starts + delay if injected else starts,
         durations,
         since_injection=injected,
         decay_corrected=not codes.any() or bool((codes & _DECAY_BIT).any()),
@@ -86,7 +86,7 @@ def open_ecat(path: Path, orientation: str) -> Recording:
 
 
 class _Bounded:
-    """A file for `read_mlist`, which would follow a damaged list round in a circle for ever."""
+    """A file that refuses a repeated seek, since `read_mlist` loops for ever on a damaged list."""
 
     def __init__(self, file: ImageOpener) -> None:
         self.read, self._seek, self._visited = file.read, file.seek, set[int]()

@@ -19,7 +19,7 @@ MAX_FILES = 50_000
 _NIFTI = re.compile(r"\.(nii|hdr|img)(\.gz)?$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.(nii|hdr|img|v)(\.gz)?$", re.IGNORECASE)
 _CONVERT = "convert it to NIfTI"
-# A pattern for the start of the content, one for the name, and what to say.
+# Formats that petvit refuses: patterns for their first bytes and their names, and the advice.
 _OTHERS = [
     (rb"\s*<(!doctype|html|head|\?xml)", r"$^", "a web page, not an image; download it again"),
     (rb"version https://git-lfs|(\.\./)*(\.git)?/annex/", r"$^", "only a pointer; fetch its data"),
@@ -35,38 +35,36 @@ _OTHERS = [
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredImage:
     """`path` is the file to open; for DICOM, the folder, or a file of the series that is meant."""
 
     kind: Literal["nifti", "ecat", "dicom"]
     path: Path
     files: tuple[Path, ...]
-    frames: tuple["Stored", ...] = ()  # in order, if each frame is an image of its own
+    frames: tuple["StoredImage", ...] = ()  # in order, if each frame is an image of its own
 
 
-def locate(path: Path) -> Stored:
+def locate(path: Path) -> StoredImage:
     """The image at a path. A folder holds DICOM, at any depth, a single other image, or frames."""
     path = folder_of_index(path)
     if not path.is_dir():
         stored = _file(path)
         if stored.kind == "dicom":
-            return Stored(
-                "dicom", path, tuple(filter(is_dicom_file, _files(path.parent, deep=False)))
-            )
+            neighbours = _files(path.parent, deep=False)
+            return StoredImage("dicom", path, tuple(filter(is_dicom_file, neighbours)))
         return stored
     files = _files(path, deep=True)
     if dicom := tuple(filter(is_dicom_file, files)):
-        return Stored("dicom", path, dicom)
+        return StoredImage("dicom", path, dicom)
     images = {file.parent / stem(file): file for file in files if is_image_name(file)}
     if len(images) == 1:
         return _file(*images.values())
     numbered = [*images.values()]
-    if len({file.parent for file in numbered}) == 1 and (
-        order := frame_order([*map(stem, numbered)])
-    ):
+    in_one_folder = len({file.parent for file in numbered}) == 1
+    if in_one_folder and (order := frame_order([*map(stem, numbered)])):
         frames = tuple(_file(numbered[at]) for at in order)
         own = tuple(file for frame in frames for file in frame.files)
-        return Stored(frames[0].kind, frames[0].path, own, frames)
+        return StoredImage(frames[0].kind, frames[0].path, own, frames)
     for file in files:
         _refuse_other(file, b"", "the folder holds")
     if images:
@@ -78,6 +76,7 @@ def locate(path: Path) -> Stored:
 
 
 def stem(path: Path) -> str:
+    """A file's name without its NIfTI, Analyze or ECAT ending."""
     return _SUFFIX.sub("", path.name)
 
 
@@ -94,13 +93,13 @@ def is_image_file(path: Path) -> bool:
 
 
 def may_name_patient(path: Path) -> bool:
-    """Folders and DICOM files are often named after the patient."""
+    """Whether a path is a folder or a DICOM file, which are often named after the patient."""
     return not is_image_name(path) or path.is_dir() or is_dicom_file(path)
 
 
-def _file(path: Path) -> Stored:
+def _file(path: Path) -> StoredImage:
     if is_dicom_file(path):
-        return Stored("dicom", path, ())
+        return StoredImage("dicom", path, ())
     start = _start(path, 64)
     if not start:
         raise ScanError("the file is empty")
@@ -108,12 +107,12 @@ def _file(path: Path) -> Stored:
         with parsing(), ImageOpener(str(path)) as file:
             start = file.read(64)
     if start.startswith(b"MATRIX7"):
-        return Stored("ecat", path, (path,))
+        return StoredImage("ecat", path, (path,))
     _refuse_other(path, start, "the file is")
     if not (match := _NIFTI.search(path.name)):
         raise ScanError(f"the file is not NIfTI, Analyze, DICOM or ECAT 7; {_CONVERT}")
     if match[1].casefold() == "nii":
-        return Stored("nifti", path, (path,))
+        return StoredImage("nifti", path, (path,))
     spell = str.upper if match[1].isupper() else str.lower
     header, voxels, matrix = (
         path.with_name(stem(path) + spell(suffix) + (match[2] or ""))
@@ -122,7 +121,8 @@ def _file(path: Path) -> Stored:
     if missing := [name for name, f in ((".hdr", header), (".img", voxels)) if not f.is_file()]:
         raise ScanError(f"the {missing[0]} half of the Analyze pair is missing")
     _refuse_other(header, _start(header, 64), "the file is")
-    return Stored("nifti", header, (header, voxels, *[matrix] * matrix.is_file()))
+    files = (header, voxels, matrix) if matrix.is_file() else (header, voxels)
+    return StoredImage("nifti", header, files)
 
 
 def _refuse_other(path: Path, start: bytes, subject: str) -> None:
@@ -149,7 +149,7 @@ def walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def file_names(folder: Path, deep: bool) -> list[str]:
-    """As text, which for thousands of files is much quicker than paths."""
+    """The paths of a folder's files, at any depth if `deep`, as text (which is quicker)."""
     files: list[str] = []
     for parent, _, names in islice(walk(folder), None if deep else 1):
         files += [f"{parent}/{name}" for name in names]
@@ -163,7 +163,7 @@ def _files(folder: Path, deep: bool) -> list[Path]:
 
 
 def is_dicom_file(path: Path) -> bool:
-    """By its preamble or, in old files without one, by its first group."""
+    """Whether a file has DICOM's preamble or, in old files without one, its first tag group."""
     start = _start(path, 132)
     if start[128:] == b"DICM":
         return True

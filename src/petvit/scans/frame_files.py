@@ -18,10 +18,10 @@ _FEWEST_UNNAMED = 4  # fewer files with a bare number are more likely visits tha
 
 
 def frame_order(names: Sequence[str], allow_bare: bool = True) -> list[int]:
-    """The places of some names in the order of their frame numbers; empty if they are not frames.
+    """The indices that sort file names by frame number; empty if the files are not frames.
 
-    The names must differ in one number only, and not one that may count people, visits or scans.
-    A bare number, as in `pet_1`, leaves that open until the files' times are known.
+    The names must differ in one number only, which must not count people, visits or scans. A bare
+    number, as in `pet_1`, could count either, and is accepted only with `allow_bare`.
     """
     adni = [match for name in names if (match := _ADNI.fullmatch(name))]
     if len(adni) == len(names) and len({match.group(1, 3) for match in adni}) == 1:
@@ -35,10 +35,8 @@ def frame_order(names: Sequence[str], allow_bare: bool = True) -> list[int]:
     numbers = [int(each[varying[0]]) for each in pieces]
     before = "".join(pieces[0][: varying[0]])
     word = re.split(r"[\W_]", before.rstrip("-_. "))[-1]
-    is_counted = len(names) >= _FEWEST_UNNAMED and sorted(numbers) in (
-        list(range(len(names))),
-        list(range(1, len(names) + 1)),
-    )
+    from_zero, from_one = (list(range(first, first + len(names))) for first in (0, 1))
+    is_counted = len(names) >= _FEWEST_UNNAMED and sorted(numbers) in (from_zero, from_one)
     is_split = before.endswith("_") and all(len(p[varying[0]]) == 5 for p in pieces)  # by SPM
     is_neutral = is_split or (allow_bare and (word in _NEUTRAL_WORDS or bool(tracer_in(word))))
     is_named = word.lstrip("0123456789") in _FRAME_WORDS or word.endswith("frame")

@@ -1,4 +1,4 @@
-"""Decide which frames of a PET to use, from its times and, where those leave doubt, its voxels."""
+"""Choose the frames of a PET from its times and, where those leave doubt, from its voxels."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from petvit.tracers import TRACERS
 
 
 def late_uptake(recording: Recording, tracer: str, window: Window) -> Frames:
-    """Load the frames that show late uptake."""
+    """Load the frames that show a tracer's late uptake, or those in the user's `window`."""
     check_size(recording, 1)
     times = recording.times
     if times is None or not (times.durations > 0).all():
@@ -55,7 +55,7 @@ def _timed(recording: Recording, times: Times, tracer: str, window: Window) -> F
             totals_change_quickly(frames, minutes, tracer) or frames_differ(frames)
         ):
             return frames
-        del frames  # its memory is needed
+        del frames  # free its memory before other frames are loaded
     used = late_frames(times, tracer, window)
     frames = _load(recording, times, used, tracer)
     may_be_early = (start + end)[used].min() / 2 - start.min() < TRACERS[tracer].earliest
@@ -63,7 +63,7 @@ def _timed(recording: Recording, times: Times, tracer: str, window: Window) -> F
         return frames
     if not frames_differ(frames):
         return frames
-    del frames  # they change as only the first minutes do, so the scan began at the injection
+    del frames  # they change as only early frames do, so the scan began at the injection
     from_injection = replace(times, starts=times.starts - times.starts.min(), since_injection=True)
     return _load(recording, times, late_frames(from_injection, tracer), tracer)
 

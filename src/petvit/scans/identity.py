@@ -1,4 +1,4 @@
-"""What can be told of a scan without reading its voxels."""
+"""Hashes and header facts that identify a scan without decoding its voxels."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from petvit.errors import ScanError
 from petvit.scans.damage import parsing, readable, reasons
 from petvit.scans.dicom.glance import glance
 from petvit.scans.formats import (
-    Stored,
+    StoredImage,
     file_names,
     folder_of_index,
     is_dicom_file,
@@ -31,13 +31,13 @@ from petvit.storage.files import Stamp, file_hash, stamp
 
 
 def digest(source: Source) -> str:
-    """A hash of all that reading the scan depends on: its files' bytes, and its sidecars' facts."""
+    """A hash of a scan's files and sidecar fields or, if it is unreadable, the reason why."""
     try:
         with readable():
             if not isinstance(source, Path):
                 return _image_hash(source)
             stored = locate(source)
-            facts = _facts(stored)
+            facts = _sidecar_fields(stored)
         with reasons():
             hashes = {file: file_hash(file) for file in stored.files}
     except ScanError as error:  # it fails in the same way when it is read
@@ -49,26 +49,29 @@ def digest(source: Source) -> str:
 
 
 def outline(path: Path) -> tuple[list[Stamp], dict[str, Any]]:
-    """What changes whenever the `digest` does, and is far quicker to find. Empty if nothing is."""
+    """The file stamps and sidecar fields of a scan, which change whenever its `digest` does.
+
+    They are far quicker to find than the digest. Both are empty for an unreadable scan.
+    """
     with suppress(ScanError), readable():
         files = file_names(path, deep=True) if path.is_dir() else []
         if files and not any(map(is_image_name, files)):  # DICOM, which need not be opened
             return [*map(stamp, files)], {}
         stored = locate(path)
-        return [*map(stamp, stored.files)], _facts(stored)
+        return [*map(stamp, stored.files)], _sidecar_fields(stored)
     return [], {}
 
 
 def timing_facts(source: Source) -> dict[str, Any]:
-    """The sidecar fields that reading depends on and that the `digest` leaves out."""
+    """The `FURTHER_FIELDS` of a scan's sidecar, which its cache key needs beside the `digest`."""
     with suppress(ScanError), readable():
         if isinstance(source, Path) and not is_dicom(source):
-            return _facts(locate(source), FURTHER_FIELDS)
+            return _sidecar_fields(locate(source), FURTHER_FIELDS)
     return {}
 
 
 def recorded_tracer(source: Source) -> str:
-    """The tracer by a BIDS sidecar or name, as a `TracerLabel` gives it; may be empty."""
+    """The short name of the tracer in a scan's BIDS sidecar or file name; may be empty."""
     with suppress(ScanError), readable():
         if isinstance(source, Path) and not is_dicom(source):
             image = locate(source).path if source.is_dir() else source
@@ -77,7 +80,7 @@ def recorded_tracer(source: Source) -> str:
 
 
 def dicom_tracer(source: Source) -> str:
-    """The tracer by a DICOM header; may be empty."""
+    """The short name of the tracer in a scan's DICOM headers; may be empty."""
     with suppress(ScanError), readable():
         if not isinstance(source, Path) or not is_dicom(source):
             return ""
@@ -97,9 +100,9 @@ def is_dicom(source: Source) -> bool:
     return False
 
 
-def _facts(stored: Stored, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
+def _sidecar_fields(stored: StoredImage, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
     if stored.frames:
-        return {"frames": [_facts(frame, names) for frame in stored.frames]}
+        return {"frames": [_sidecar_fields(frame, names) for frame in stored.frames]}
     return {} if stored.kind == "dicom" else read_sidecar(stored.path, names)
 
 

@@ -1,4 +1,4 @@
-"""Tell from the voxels whether frames show a tracer still on its way, or its settled uptake.
+"""Tell from the voxels whether frames show a tracer's early delivery or its late uptake.
 
 Late frames differ too, by noise, head motion, decay and a slow washout. None of those counts.
 """
@@ -12,16 +12,16 @@ from petvit.scans.scan import Frames, Scan
 from petvit.tracers import TRACERS
 
 _BLOCK_MM = 6
-# The changes of contrast that show early frames and another scan, as shares of the mean uptake.
+# The least `contrast_change` that shows early frames, and that which shows another scan.
 _EARLY_CHANGE, _OTHER_SCAN_CHANGE = 0.08, 0.035
-_UNSETTLED_CHANGE = 0.05  # more than half an hour of late uptake shows
+_UNSETTLED_CHANGE = 0.05  # late uptake changes less than this in half an hour
 _STEADY_TOTALS = 1.2  # the largest frame over the smallest
 _NEARLY_EMPTY = 0.1  # of the largest frame
 _LATE_RISE, _LATE_WASHOUT = 0.01, 0.012  # the most that late uptake changes in a minute
 
 
 def frames_differ(frames: Frames) -> bool:
-    """Whether the total counts change, and either from almost nothing or with the contrast."""
+    """Whether the total counts change, either from almost nothing or along with the contrast."""
     totals = _totals(frames)
     if totals.max() < _STEADY_TOTALS * totals.min():
         return False
@@ -40,7 +40,7 @@ def are_settled(frames: Frames) -> bool:
 
 
 def totals_change_quickly(frames: Frames, minutes: float, tracer: str) -> bool:
-    """Whether the counts of a scan so long rise or fall faster than late uptake and decay can."""
+    """Whether the counts of a scan of so many `minutes` change faster than late uptake can."""
     totals, weights = _totals(frames), np.array(frames.weights)
     middles = (np.cumsum(weights) - weights / 2) * minutes
     elapsed = middles[None] - middles[:, None]

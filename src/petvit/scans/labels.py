@@ -64,8 +64,8 @@ class TracerLabel:
         in_names = _nuclide_in(" ".join(names))
         return cls(tracer, _nuclide_in(nuclide) or ("" if in_names == "F-18" else in_names))
 
-    def objection(self, tracer: str) -> str:
-        """Why this cannot be a scan of the tracer; empty if it can."""
+    def mismatch(self, tracer: str) -> str:
+        """Why a scan with this label cannot be of the given tracer; empty if it can."""
         if not tracer or tracer == self.tracer:
             return ""
         advice = "give the right scan or tracer or, if the header is wrong, correct it"
@@ -89,7 +89,7 @@ def _nuclide_in(text: str) -> str:
 
 
 def _names_something(text: str) -> bool:
-    """Whether the text holds a name, other than a modelled tracer's with a slip of spelling."""
+    """Whether text names some substance, other than a misspelt tracer that petvit supports."""
     rest = " ".join(words_of(text))
     for pattern in _NUCLIDE_PATTERNS.values():
         rest = pattern.sub(" ", rest)

@@ -22,14 +22,15 @@ _MOST_DEFLATION = 1032
 
 
 def check_voxels(shape: tuple[int, ...], frames: int) -> None:
+    """Refuse an image of this 3D `shape` if one frame, or so many `frames`, are too large."""
     for count, limit in ((1, MAX_VOXELS), (frames, MAX_SERIES_VOXELS)):
         if math.prod(map(int, shape)) * count > limit:
-            size = "x".join(map(str, [*shape, *[count] * (count > 1)]))
+            size = "x".join(map(str, [*shape, count] if count > 1 else shape))
             raise ScanError(f"the image is {size}, past the limit of {limit:,} voxels")
 
 
 def check_nifti_header(path: Path) -> None:
-    """nibabel reads extensions and SPM's `.mat` whole, however large they claim to be."""
+    """Refuse oversized extensions or an SPM `.mat` file, which nibabel would read whole."""
     too_large = ScanError(f"its header is past the limit of {MAX_HEADER_MB} MB")
     matrix = path.with_suffix(".MAT" if path.suffix.isupper() else ".mat")
     beside = path.suffix.casefold() == ".hdr" and matrix.is_file() and matrix.stat().st_size
@@ -59,6 +60,6 @@ def _inflated_start(path: Path, size: int) -> bytes:
 
 
 def check_room(path: Path, size: int) -> None:
-    """nibabel takes a frame's memory before it finds that the file cannot hold so much."""
+    """Refuse a file too small for `size` bytes of voxels, before nibabel allocates them."""
     if size > path.stat().st_size * (_MOST_DEFLATION if path.suffix.casefold() == ".gz" else 1):
         raise ScanError(f"the file is {DAMAGED}")

@@ -17,6 +17,7 @@ _BLOCKS = 12  # of neighbouring frames, when there are too many to hold
 
 
 def check_size(recording: Recording, frames: int) -> None:
+    """Refuse a recording with too many voxels in so many `frames`, or an impossible extent."""
     check_voxels(recording.shape[:3], frames)
     extent = recording.spacing * recording.shape[:3]
     if extent.min() < 60 or extent.max() > 2500:
@@ -35,7 +36,10 @@ def box_to_load(recording: Recording, used: np.ndarray) -> Box:
 
 
 def blocks_to_load(box: Box, weights: np.ndarray) -> list[np.ndarray]:
-    """Which frames to sum with their neighbours, by their places in `weights`; usually none."""
+    """Group frames, by their indices in `weights`, into blocks that fit in memory when summed.
+
+    Usually each frame is a block of its own.
+    """
     room = max(_HELD_VOXELS // math.prod(side.stop - side.start for side in box), 1)
     if len(weights) <= min(room, _HELD_FRAMES):
         return [np.array([at]) for at in range(len(weights))]

@@ -18,6 +18,7 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # by NIfTI's codes for metres and microns
 
 
 def open_nifti(source: Path | SpatialImage, orientation: str) -> Recording:
+    """Read the header of a NIfTI or Analyze image. `orientation` serves one that records none."""
     if isinstance(source, Path):
         check_nifti_header(source)
     # Kept open, a compressed file is not inflated from its start for every frame.

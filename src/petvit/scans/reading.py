@@ -9,13 +9,13 @@ from nibabel.spatialimages import SpatialImage
 
 from petvit.errors import ScanError
 from petvit.scans.cropping import whole
-from petvit.scans.damage import readable as readable
-from petvit.scans.dicom.choice import Wanted, choose
+from petvit.scans.damage import readable
+from petvit.scans.dicom.choice import SeriesQuery, choose
 from petvit.scans.dicom.joining import whole_scans
 from petvit.scans.dicom.series import Series, read_series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.ecat import open_ecat
-from petvit.scans.formats import Stored, locate, stem
+from petvit.scans.formats import StoredImage, locate, stem
 from petvit.scans.frame_files import join_frames
 from petvit.scans.frames import late_uptake
 from petvit.scans.limits import MAX_FRAMES
@@ -37,20 +37,25 @@ def read_pet(
     window: Window = (),
     beside: Sequence[Source | None] = (),
 ) -> Frames:
-    """The frames that show late uptake.
+    """Read the frames of a PET that show the `tracer`'s late uptake, in RAS order.
 
-    `orientation` serves a file that does not record it. It must agree with a PET that does, unless
-    it is there for one of the images `beside` the PET, such as its T1.
+    `window` overrides the usual minutes after injection. `orientation`, such as LAS, serves a file
+    that does not record its own. It must agree with a PET that does, unless it is needed for one of
+    the images `beside` the PET, such as its T1.
     """
     with readable():
-        recording = _open(source, Wanted("PET", tracer, window), orientation)
+        recording = _open(source, SeriesQuery("PET", tracer, window), orientation)
         if not recording.attenuation_corrected:
             raise ScanError("the PET is not corrected for attenuation; give the corrected image")
-        if objection := recording.label.objection(tracer):
-            raise ScanError(objection)
+        if mismatch := recording.label.mismatch(tracer):
+            raise ScanError(mismatch)
         others = [image for image in beside if image is not None]
-        if orientation and not recording.stated and not any(_takes(i, orientation) for i in others):
-            # DICOM stores no order of its slices, and only its sides are compared.
+        if (
+            orientation
+            and not recording.stated
+            and not any(_needs_orientation(i, orientation) for i in others)
+        ):
+            # DICOM has no stored order of slices, so only left and right are compared.
             is_dicom = isinstance(source, Path) and locate(source).kind == "dicom"
             check_against_header(orientation, recording.affine, sides_only=is_dicom)
         return late_uptake(recording, tracer, window)
@@ -59,9 +64,13 @@ def read_pet(
 def read_scan(
     source: Source, modality: Modality | None = "PET", orientation: str = "", taken_with: str = ""
 ) -> Scan:
-    """A 3D image. Of several CTs in a folder, it is one in the frame of reference `taken_with`."""
+    """Read a 3D image of a `modality` (None for a mask), in RAS order.
+
+    `orientation` serves a file that does not record its own. Of several CTs in a DICOM folder, one
+    with the frame of reference `taken_with` is preferred.
+    """
     with readable():
-        recording = _open(source, Wanted(modality, frame_of_reference=taken_with), orientation)
+        recording = _open(source, SeriesQuery(modality, frame_of_reference=taken_with), orientation)
         if recording.shape[3] != 1:
             raise ScanError(f"the image has {recording.shape[3]} volumes; give a single one")
         check_size(recording, 1)
@@ -70,29 +79,29 @@ def read_scan(
         return scan
 
 
-def pet_series(stored: Stored, tracer: str = "") -> Series:
+def pet_series(stored: StoredImage, tracer: str = "") -> Series:
     """The DICOM series that would be read."""
-    return _series(stored, Wanted("PET", tracer))
+    return _series(stored, SeriesQuery("PET", tracer))
 
 
-def _series(stored: Stored, wanted: Wanted) -> Series:
+def _series(stored: StoredImage, wanted: SeriesQuery) -> Series:
     found = read_series(stored.files)
     if not stored.path.is_dir():
         found = [series for series in whole_scans(found) if stored.path in series.paths]
     return choose(found, wanted)
 
 
-def _takes(source: Source, orientation: str) -> bool:
-    """Whether the image needs the stated letters. One that is unusable will say so itself."""
+def _needs_orientation(source: Source, orientation: str) -> bool:
+    """Whether an image records no orientation. An unreadable one counts too, and fails later."""
     try:
         if isinstance(source, Path) and locate(source).kind == "dicom":
             return False
-        return bool(_open(source, Wanted(None), orientation).stated)
+        return bool(_open(source, SeriesQuery(None), orientation).stated)
     except ScanError:
         return True
 
 
-def _open(source: Source, wanted: Wanted, orientation: str) -> Recording:
+def _open(source: Source, wanted: SeriesQuery, orientation: str) -> Recording:
     """The image with its header checked, before any voxel is read."""
     if not isinstance(source, Path):
         recording = open_nifti(source, orientation)
@@ -121,6 +130,6 @@ def _is_valid(affine: np.ndarray) -> bool:
     return None not in nib.aff2axcodes(affine)
 
 
-def _open_file(stored: Stored, orientation: str) -> Recording:
+def _open_file(stored: StoredImage, orientation: str) -> Recording:
     reader = open_ecat if stored.kind == "ecat" else open_nifti
     return with_sidecar(reader(stored.path, orientation), stored.path)

@@ -9,20 +9,21 @@ import numpy as np
 from petvit.scans.labels import TracerLabel
 
 Modality = Literal["PET", "MRI", "CT"]
+MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}  # by DICOM's and BIDS's codes
 
 
 @dataclass(frozen=True, eq=False)
 class Times:
-    """In seconds, shaped (frames, 1), or (frames, slices) where each slice has its own."""
+    """Frame times in seconds, shaped (frames, 1), or (frames, slices) if each slice has its own."""
 
     starts: np.ndarray
     durations: np.ndarray
-    since_injection: bool  # otherwise, since any moment
+    since_injection: bool  # if not, the times count from an arbitrary moment
     decay_corrected: bool
 
     @property
     def minutes(self) -> tuple[np.ndarray, np.ndarray]:
-        """When each frame starts and ends."""
+        """The start and the end of each frame, in minutes."""
         starts = np.median(self.starts, axis=1)
         return starts / 60, (starts + np.median(self.durations, axis=1)) / 60
 
@@ -32,7 +33,7 @@ class Recording:
     shape: tuple[int, ...]  # x, y, z, frames
     affine: np.ndarray
     load: Callable[[int, slice], np.ndarray]  # some slices of one frame, in the file's units
-    stated: str = ""  # see `Scan`
+    stated: str = ""  # the user's axis letters, if the affine was made from them
     times: Times | None = None
     modality: str | None = None
     attenuation_corrected: bool = True  # unless the file says otherwise

@@ -24,10 +24,9 @@ class Scan:
         return Grid(self.voxels.shape, self.affine)
 
     def filled(self) -> "Scan":
-        """With zero where it was not measured. It shares its voxels, if that changes none."""
-        return Scan(
-            np.nan_to_num(self.voxels) if np.isnan(self.voxels.max()) else self.voxels, self.affine
-        )
+        """The scan with zero in place of NaN. If there is no NaN, the voxels are not copied."""
+        has_nan = np.isnan(self.voxels.max())
+        return Scan(np.nan_to_num(self.voxels) if has_nan else self.voxels, self.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +34,14 @@ class Frames:
     """The frames of a PET that are to be averaged: on one grid, in time order, decay corrected."""
 
     scans: tuple[Scan, ...]
-    weights: tuple[float, ...] = (1.0,)  # shares of the time
+    weights: tuple[float, ...] = (1.0,)  # each frame's share of the total duration
     minutes: tuple[float, float] | None = None  # start and end after injection, if that is known
     frame_of_reference: str = ""  # DICOM's, by which its CT is found
     count: int | None = None  # of the file's frames, since a scan here may be the mean of several
 
 
 def runs_of(weights: np.ndarray, most: int) -> list[np.ndarray]:
-    """Divide the places of some frames into at most so many runs, of about equal weight."""
+    """Split the indices of frames into at `most` so many consecutive runs of similar weight."""
     middles = (np.cumsum(weights) - weights / 2) / weights.sum()
     runs = (middles * most).astype(int)
     return np.split(np.arange(len(weights)), np.flatnonzero(np.diff(runs)) + 1)

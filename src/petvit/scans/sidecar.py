@@ -10,7 +10,7 @@ from typing import Any
 from petvit.errors import ScanError
 from petvit.scans.formats import stem
 from petvit.scans.labels import TracerLabel
-from petvit.scans.recording import Recording
+from petvit.scans.recording import MODALITIES, Recording
 from petvit.scans.sidecar_times import sidecar_times
 from petvit.storage.files import is_settled, stamp
 
@@ -23,19 +23,18 @@ FIELDS = (
     "AttenuationCorrection",
     "Modality",
 )
-# These stay out of a scan's digest, by which users' checkpoints are found.
+# Fields that stay out of a scan's digest, since changing that would orphan users' checkpoints.
 FURTHER_FIELDS = (
     "FrameReferenceTime",
     "ScanStart",
     "Radiopharmaceutical",
     "TracerRadionuclide",
 )
-_MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
 
 
 def read_sidecar(path: Path, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
-    """The fields that petvit uses. A nearer sidecar overrides a farther one, and any the name."""
+    """The named BIDS fields of an image. Nearer sidecars override farther ones, and its name."""
     entities, suffix = name_parts(path.name)
     fields: dict[str, Any] = {}
     if suffix in _SUFFIXES and entities:
@@ -60,15 +59,15 @@ def with_sidecar(recording: Recording, path: Path) -> Recording:
     label = TracerLabel.read([str(fields.get("TracerName", ""))], nuclide)
     if not label.tracer and "Radiopharmaceutical" in fields:  # as dcm2niix copies it from DICOM
         label = TracerLabel.read([str(fields["Radiopharmaceutical"])], nuclide)
-    known = "AttenuationCorrection" in fields
+    corrected = recording.attenuation_corrected
+    if "AttenuationCorrection" in fields:
+        corrected = not is_uncorrected(fields)
     return replace(
         recording,
         times=sidecar_times(fields, recording.shape[3]) or recording.times,
         label=label if label.tracer or recording.label == TracerLabel() else recording.label,
-        modality=_MODALITIES.get(str(fields.get("Modality")), recording.modality),
-        attenuation_corrected=not is_uncorrected(fields)
-        if known
-        else recording.attenuation_corrected,
+        modality=MODALITIES.get(str(fields.get("Modality")), recording.modality),
+        attenuation_corrected=corrected,
     )
 
 
@@ -91,7 +90,7 @@ def _inherited(path: Path) -> list[Path]:
 
 
 def _sidecars_in(folder: Path) -> list[Path]:
-    """Remembered, since every scan asks this of the root, which holds every subject."""
+    """A folder's JSON files. The list is cached, since every scan needs that of the root."""
     state = stamp(folder)
     return _listed(folder, *state) if is_settled(state) else _listed.__wrapped__(folder)
 

@@ -7,7 +7,7 @@ import numpy as np
 from petvit.errors import ScanError
 from petvit.scans.clocks import overlap, separate_starts
 from petvit.scans.recording import Times
-from petvit.scans.timing import MOMENTS_S
+from petvit.scans.timing import SAME_TIME_S
 
 _HOUR = 3600
 _LONGEST_FRAME_S, _LONGEST_DELAY_S = 3 * _HOUR, 8 * _HOUR
@@ -42,10 +42,10 @@ def sidecar_times(fields: dict[str, Any], frames: int) -> Times | None:
 
     injection = _moment(fields, "InjectionStart", start_unit)
     # Where TimeZero is not the scan's start, frames at zero were counted from ScanStart instead.
-    is_from_zero = abs(starts.min()) <= MOMENTS_S and (injection or 0) >= -MOMENTS_S
+    is_from_zero = abs(starts.min()) <= SAME_TIME_S and (injection or 0) >= -SAME_TIME_S
     if is_from_zero and isinstance(fields.get("ScanStart"), int | float):
         scan_start = _moment(fields, "ScanStart", start_unit) or 0
-        if scan_start - starts.min() > MOMENTS_S:
+        if scan_start - starts.min() > SAME_TIME_S:
             starts = starts + scan_start
     if injection is not None and abs(starts.min() - injection) > _LONGEST_DELAY_S:
         injection = None
@@ -96,10 +96,10 @@ def _are_milliseconds(durations: np.ndarray) -> bool:
 
 
 def _units(starts: np.ndarray, durations: np.ndarray) -> tuple[float, float]:
-    """The seconds in a unit of the starts, and in one of the durations."""
+    """The units of the starts and of the durations, in seconds: 1 or 0.001 each."""
     if len(starts) == 1:
         unit = 1e-3 if _are_milliseconds(durations) else 1.0
-        if starts[0] == 0:  # it shows no unit, so the injection's is the standard one
+        if starts[0] == 0:  # zero shows no unit, so take the standard seconds
             return 1.0, unit
         return (1e-3 if abs(starts[0]) > 24 * _HOUR else unit), unit
     for start_unit, duration_unit in ((1, 1), (1e-3, 1), (1, 1e-3), (1e-3, 1e-3)):
@@ -118,7 +118,7 @@ def _moment(fields: dict[str, Any], name: str, unit: float) -> float | None:
     moment = float(numbers[0])
     if abs(moment) > 24 * _HOUR:
         return moment / 1000
-    if unit != 1 and MOMENTS_S < abs(moment) <= _LONGEST_DELAY_S:
+    if unit != 1 and SAME_TIME_S < abs(moment) <= _LONGEST_DELAY_S:
         raise ScanError(
             f"its sidecar has frame times in milliseconds, and {name} could be in either unit; "
             + _IN_SECONDS

@@ -15,7 +15,7 @@ _NAMES = {"RADIOLOGICAL": "LAS", "NEUROLOGICAL": "RAS"}
 
 
 def orientation_named(text: str) -> str:
-    """Three letters that say towards which side each stored axis runs, or none."""
+    """The three axis letters, such as LAS, that a user's text means; empty for empty text."""
     letters = _NAMES.get(text.strip().upper(), text.strip().upper())
     if letters and sorted(letters.translate(str.maketrans("LPI", "RAS"))) != ["A", "R", "S"]:
         raise PetvitError(

@@ -13,8 +13,8 @@ _SLACK = 5  # minutes by which a scan may outlast the window and still be used w
 _ENOUGH = 10  # minutes
 _SHORTEST_LATE_SCAN, _LONGEST_LATE_SCAN = 3, 40  # minutes
 
-MOMENTS_S = 120
-"""An injection this close to the scan's start may be only the start again, by another clock."""
+SAME_TIME_S = 120
+"""A recorded injection this close to the scan's start may be just a copy of that start."""
 
 
 def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
@@ -24,7 +24,7 @@ def injection_in_doubt(times: Times, tracer: str, window: Window = ()) -> bool:
     is long enough to have late frames is believed, and so is one whose early minutes are asked for.
     """
     earliest = TRACERS[tracer].earliest
-    if not times.since_injection or times.starts.min() > MOMENTS_S:
+    if not times.since_injection or times.starts.min() > SAME_TIME_S:
         return False
     if window and window[0] < earliest:
         return False
@@ -50,7 +50,7 @@ def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
             raise ScanError(f"{span}, outside preprocess.window_minutes ({low:g} to {high:g})")
         return order[inside[order]]
 
-    late = middle >= TRACERS[tracer].earliest * times.since_injection
+    late = middle >= (TRACERS[tracer].earliest if times.since_injection else 0)
     if not late.any():
         is_brief = end.max() - start.min() < _SHORTEST_LATE_SCAN
         raise ScanError(
@@ -61,7 +61,7 @@ def late_frames(times: Times, tracer: str, window: Window = ()) -> np.ndarray:
     length = high - low
     if late.all() and end.max() - start.min() <= length + _SLACK:
         return order
-    if (end - start)[inside & late].sum() < _ENOUGH:  # take as long a stretch, as near as can be
+    if (end - start)[inside & late].sum() < _ENOUGH:  # take the nearest stretch of that length
         centre = min(max(low, start[late].min()) + length, end[late].max()) - length / 2
         distance = abs(middle - centre)
         inside = distance <= max(length / 2, distance[late].min())

@@ -1,4 +1,4 @@
-"""Heads to paint uptake on, and a way to invent them."""
+"""Simulated heads: label images on which uptake is painted."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -30,7 +30,7 @@ class Tissue(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """One person's anatomy: a `Tissue` per voxel, and the cortex that Alzheimer's dims on FDG."""
+    """One person's anatomy: a `Tissue` per voxel, and a mask of the cortex that AD dims on FDG."""
 
     tissue: np.ndarray
     vulnerable: np.ndarray

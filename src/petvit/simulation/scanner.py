@@ -24,7 +24,7 @@ class Acquisition:
 
 
 def acquire(head: Head, activity: np.ndarray, rng: np.random.Generator) -> Acquisition:
-    """Scan `activity` in a random pose, with a random origin, resolution, noise and dose."""
+    """Scan an `activity` image on the head's grid, in a random pose, resolution, noise and dose."""
     brain = (head.tissue >= Tissue.CORTEX) & (head.tissue <= Tissue.BRAINSTEM)
     centre = (head.grid.affine @ [*np.argwhere(brain).mean(axis=0), 1])[:3]
     origin = rng.normal(0, 40, 3)

@@ -39,7 +39,7 @@ def save_checkpoint(
 
 
 def load_checkpoint(path: Path, objective: Objective, optimizer: torch.optim.Optimizer) -> Progress:
-    """Restore the state. Without a sound checkpoint, training starts from its first step."""
+    """Restore the objective and optimiser. Without a valid checkpoint, progress is at step 0."""
     parts: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     try:
         with safe_open(path, "pt") as file:
@@ -60,7 +60,7 @@ def load_checkpoint(path: Path, objective: Objective, optimizer: torch.optim.Opt
 
 @contextmanager
 def disk_errors() -> Iterator[None]:
-    """safetensors reports a full disk in an error of its own."""
+    """Turn safetensors' own error, as for a full disk, into an `OSError`."""
     try:
         yield
     except SafetensorError as error:

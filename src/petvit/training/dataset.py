@@ -1,5 +1,6 @@
 """The slices that a network is trained on."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ from petvit.features.devices import to_device
 
 
 class SliceDataset:
-    """Some scans' slices, from a `.npy` file of what `Slicer.stored` gives for each.
+    """The slices of some scans, from a `.npy` file shaped (scans, slices, size, size).
 
-    They are held on a GPU that has room for them, and otherwise streamed from the file.
+    `scans` are the rows to use. They are held on a GPU that has room for them, and otherwise read
+    from the memory-mapped file.
     """
 
     def __init__(self, path: Path, scans: tuple[int, ...], device: torch.device) -> None:
@@ -25,14 +27,16 @@ class SliceDataset:
     def __len__(self) -> int:
         return len(self._scans) * self.per_scan
 
-    def __getitem__(self, numbers: np.ndarray) -> torch.Tensor:
-        """Pictures (N, 1, size, size). Slices are numbered scan after scan."""
+    def __getitem__(self, indices: np.ndarray) -> torch.Tensor:
+        """The slices at some indices, shaped (N, 1, size, size). Indices run scan after scan."""
         if self._held is not None:
-            return self._held[to_device(numbers, self._device)][:, None].float()
-        scans, slices = np.divmod(numbers, self.per_scan)
+            return self._held[to_device(indices, self._device)][:, None].float()
+        scans, slices = np.divmod(indices, self.per_scan)
         return to_device(self._file[self._scans[scans], slices], self._device)[:, None].float()
 
 
 def shuffled(count: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """`length` numbers below `count`, none of them drawn again before all have been."""
-    return np.concatenate([rng.permutation(count) for _ in range(-(-length // count))])[:length]
+    """`length` random indices below `count`, none of them drawn again before all have been."""
+    return np.concatenate([rng.permutation(count) for _ in range(math.ceil(length / count))])[
+        :length
+    ]

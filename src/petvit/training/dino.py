@@ -21,6 +21,8 @@ _CLIP = 3.0  # each tensor's gradient, by itself
 
 @dataclass(frozen=True, kw_only=True)
 class DinoJob(Job):
+    """A network to train by DINO. The fields are the recipe's `[pretrain]` settings."""
+
     local_crops: int
     outputs: int
     head_epochs: int
@@ -80,17 +82,17 @@ class Dino(Objective):
         warmup = min(job.warmup_epochs * epoch, steps // 5)
         rates = np.r_[np.zeros(alone), cosine(peak, min(1e-6, peak), steps - alone, warmup)]
         head_rates = np.where(np.arange(steps) < alone + warmup, peak, rates) if alone else rates
-        last_rates = head_rates * (np.arange(steps) >= min(epoch, steps // 5))
+        last_rates = np.where(np.arange(steps) >= min(epoch, steps // 5), head_rates, 0)
         self.rates = {"network": rates, "head": head_rates, "last": last_rates}
         self.decays = cosine(0.04, 0.4, steps)
         self.momenta = cosine(job.teacher_momentum, 1, steps)
 
     def batch(self, step: int) -> tuple[torch.Tensor, ...]:
-        job, pictures, rng = self.job, self.dataset[self.numbers(step)], self.rng(1, step)
+        job, images, rng = self.job, self.dataset[self.indices(step)], self.rng(1, step)
         kinds = (2, GLOBAL_AREA, job.size), (job.local_crops, LOCAL_AREA, self.local_size)
         return tuple(
             self.normalise(
-                cut(pictures, random_views(rng, (n, job.batch_size), area)[:, self.share], size)
+                cut(images, random_views(rng, (n, job.batch_size), area)[:, self.share], size)
             )
             for n, area, size in kinds
             if n
@@ -124,7 +126,7 @@ class Dino(Objective):
     def before_update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         for group in optimizer.param_groups:
             group["lr"] = float(self.rates[group["part"]][step])
-            group["weight_decay"] = float(self.decays[step]) * group["decayed"]
+            group["weight_decay"] = float(self.decays[step]) if group["decayed"] else 0.0
         gradients = [p.grad for p in self.parameters() if p.grad is not None]
         scales = (_CLIP / (torch.stack(torch._foreach_norm(gradients)) + 1e-6)).clamp(max=1)
         torch._foreach_mul_(gradients, scales.unbind())
@@ -136,7 +138,7 @@ class Dino(Objective):
         torch._foreach_lerp_(teacher, student, 1 - float(self.momenta[step]))
 
     def stop_reason(self, history: list[Metrics]) -> str | None:
-        """Collapse: the teacher gives all pictures one answer, or the student one feature."""
+        """Report collapse: the teacher's outputs, or the student's features, barely vary."""
         first, last = history[0], history[-1]
         if last["information"] < 1e-4 or last["spread"] < max(1e-4, 0.02 * first["spread"]):
             return "it has collapsed, giving nearly the same output for every slice"

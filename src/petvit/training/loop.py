@@ -20,32 +20,35 @@ from petvit.training.objective import Job, Metrics, Objective
 from petvit.training.process_group import ProcessGroup
 
 VERSION = 1
-"""Part of every cache key. Raise it with any change to what a job's network comes out as."""
+"""Part of every training key. Raise it with any change that alters a trained network."""
 
 NETWORK, HISTORY, _CHECKPOINT = "network", "history.json", "checkpoint.safetensors"
-_SEAL = "SHA256SUMS"
-_LOOK_EVERY = 10  # steps; reading a figure makes the processor wait for the GPU
+_CHECKSUMS = "SHA256SUMS"
+_READ_EVERY = 10  # steps; reading a metric makes the processor wait for the GPU
 _SAVE_EVERY_S = 300
 
 
 def train(
     job: Job, process_group: ProcessGroup, on_step: Callable[[int, int], None] = lambda *_: None
 ) -> None:
-    """Carry on from any checkpoint, and leave `NETWORK` with its `HISTORY` in the job's folder."""
+    """Train a job from any checkpoint, and write `NETWORK` with its `HISTORY` to its folder.
+
+    Every process of the group must call this. `on_step` gets the steps done and the steps in all.
+    """
     devices = [process_group.device] if process_group.device.type == "cuda" else []
     with torch.random.fork_rng(devices), _memory_advice(job):
         torch.manual_seed(job.seed)
         trainer = Trainer(job.objective(process_group).to(process_group.device))
         objective, checkpoint = trainer.objective, job.folder / _CHECKPOINT
         progress = trainer.restore(checkpoint)
-        unread, saved_at, saving_s = [], time.monotonic(), 0.0
+        pending, saved_at, saving_s = [], time.monotonic(), 0.0
         while progress.step < objective.steps:
-            unread.append(trainer.step(progress.step))
+            pending.append(trainer.step(progress.step))
             progress.step += 1
             epoch_over = progress.step % objective.epoch_steps == 0
-            if epoch_over or progress.step % _LOOK_EVERY == 0:
-                if stop_reason := _take_stock(objective, progress, unread, epoch_over):
-                    raise PetvitError(_stopped(job, trainer, progress.step, stop_reason))
+            if epoch_over or progress.step % _READ_EVERY == 0:
+                if stop_reason := _collect_metrics(objective, progress, pending, epoch_over):
+                    raise PetvitError(_stop_message(job, trainer, progress.step, stop_reason))
                 # Small networks are saved every epoch; saving never takes over 5% of the time.
                 waited = time.monotonic() - saved_at
                 if process_group.rank == 0 and waited > (
@@ -61,13 +64,13 @@ def train(
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether a job's network is there, and matches any checksums that it has."""
-    seal = folder / NETWORK / _SEAL
+    """Whether a job's folder holds its trained network, matching any checksums there."""
+    listed = folder / NETWORK / _CHECKSUMS
     try:
         found = _checksums(folder / NETWORK)
     except FileNotFoundError:
         return False
-    return not seal.exists() or seal.read_bytes() == found
+    return not listed.exists() or listed.read_bytes() == found
 
 
 class Trainer:
@@ -95,7 +98,7 @@ class Trainer:
         self.scaler.update()
         self.optimizer.zero_grad()
         objective.after_update(step)
-        return {name: figure.detach() for name, figure in metrics.items()}
+        return {name: metric.detach() for name, metric in metrics.items()}
 
     def restore(self, checkpoint: Path) -> Progress:
         progress = load_checkpoint(checkpoint, self.objective, self.optimizer)
@@ -104,19 +107,19 @@ class Trainer:
         return progress
 
 
-def _take_stock(
+def _collect_metrics(
     objective: Objective,
     progress: Progress,
-    unread: list[dict[str, torch.Tensor]],
+    pending: list[dict[str, torch.Tensor]],
     epoch_over: bool,
 ) -> str | None:
-    """Add up the latest steps' figures. Returns why training must stop, if it must."""
+    """Add the `pending` steps' metrics to the progress. Returns why training must stop, if so."""
     sums = objective.process_group.mean(
-        torch.stack([torch.stack([*f.values()]) for f in unread]).sum(dim=0)
+        torch.stack([torch.stack([*f.values()]) for f in pending]).sum(dim=0)
     )
-    for name, value in zip(unread[0], sums.tolist(), strict=True):
+    for name, value in zip(pending[0], sums.tolist(), strict=True):
         progress.sums[name] = progress.sums.get(name, 0) + value
-    unread.clear()
+    pending.clear()
     largest = torch.stack(torch._foreach_norm([*objective.parameters()])).max()
     if not math.isfinite(progress.sums["loss"] + largest.item()):
         return "its loss is no longer a finite number"
@@ -130,7 +133,7 @@ def _take_stock(
     return objective.stop_reason(progress.history)
 
 
-def _stopped(job: Job, trainer: Trainer, step: int, stop_reason: str) -> str:
+def _stop_message(job: Job, trainer: Trainer, step: int, stop_reason: str) -> str:
     message = f"training stopped by step {step:,}, because {stop_reason}; lower its learning_rate. "
     good = trainer.restore(job.folder / _CHECKPOINT)
     if not good.step:
@@ -144,7 +147,7 @@ def _export(job: Job, objective: Objective, progress: Progress, name: str) -> No
     with replacing(job.folder / name) as folder, disk_errors():
         save_network(objective.result(), job.backbone, folder)
         (folder / HISTORY).write_text(json.dumps(progress.history))
-        (folder / _SEAL).write_bytes(_checksums(folder))
+        (folder / _CHECKSUMS).write_bytes(_checksums(folder))
 
 
 def _checksums(network: Path) -> bytes:

@@ -1,5 +1,6 @@
-"""What the training loop needs of a way of learning."""
+"""The interface between the training loop and a training objective."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ class Job(ABC):
 
     folder: Path  # for its checkpoint and its result
     slice_file: Path
-    scans: tuple[int, ...]  # the bank's rows that are trained on
+    scans: tuple[int, ...]  # the rows of `slice_file` that are trained on
     backbone: str
     pretrained: bool
     size: int
@@ -35,7 +36,10 @@ class Job(ABC):
 
 
 class Objective(torch.nn.Module, ABC):
-    """Called on a batch, it gives named figures, `loss` among them. Its state is its checkpoint."""
+    """A module that maps a batch to named metrics, `loss` among them. Its state is checkpointed.
+
+    `copies` is how many versions of each slice an epoch holds, such as rotated ones.
+    """
 
     def __init__(
         self, job: Job, process_group: ProcessGroup, network: Any, copies: int = 1
@@ -45,25 +49,25 @@ class Objective(torch.nn.Module, ABC):
         self.normalise = normaliser(network, process_group.device)
         self.dataset = SliceDataset(job.slice_file, job.scans, process_group.device)
         self.share = process_group.share(job.batch_size)
-        self.epoch_steps = -(-len(self.dataset) * copies // job.batch_size)
+        self.epoch_steps = math.ceil(len(self.dataset) * copies / job.batch_size)
         self.steps = self.epoch_steps * job.epochs
         self._batch_size, self._copies = job.batch_size, copies
-        self._dealt = -1, np.empty((0, 0), int)  # an epoch, and each of its steps' pictures
+        self._order = -1, np.empty((0, 0), int)  # an epoch, and its indices by step
 
-    def numbers(self, step: int) -> np.ndarray:
-        """Which of an epoch's pictures this process takes at a step."""
+    def indices(self, step: int) -> np.ndarray:
+        """The indices of the images that this process takes at a step."""
         epoch, at = divmod(step, self.epoch_steps)
-        if self._dealt[0] != epoch:
-            order = self.deal(self.epoch_steps * self._batch_size, self.rng(0, epoch))
-            self._dealt = epoch, order.reshape(self.epoch_steps, -1)
-        return self._dealt[1][at, self.share]
+        if self._order[0] != epoch:
+            order = self.epoch_order(self.epoch_steps * self._batch_size, self.rng(0, epoch))
+            self._order = epoch, order.reshape(self.epoch_steps, -1)
+        return self._order[1][at, self.share]
 
-    def deal(self, length: int, rng: np.random.Generator) -> np.ndarray:
-        """An epoch's pictures. Copies of the bank's slices are numbered on from them."""
+    def epoch_order(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's order of images. Copies of slices are numbered after the originals."""
         return shuffled(len(self.dataset) * self._copies, length, rng)
 
     def rng(self, purpose: int, number: int) -> np.random.Generator:
-        """Every draw depends only on the seed and the step, so a resumed run repeats it."""
+        """A generator that depends only on the seed and its arguments, so a resumed run repeats."""
         return np.random.default_rng([self.seed, purpose, number])
 
     @abstractmethod
@@ -78,14 +82,14 @@ class Objective(torch.nn.Module, ABC):
         """Set the step's rates, and clip its gradients."""
 
     def after_update(self, step: int) -> None:
-        """Follow the new weights, if anything does."""
+        """Update whatever follows the new weights, such as a moving average."""
 
     def epoch_metrics(self) -> Metrics:
-        """More figures at the end of an epoch."""
+        """Further metrics at the end of an epoch, such as validation scores."""
         return {}
 
     def stop_reason(self, history: list[Metrics]) -> str | None:
-        """Why training must stop, given the figures of every epoch so far."""
+        """Why training must stop, given the metrics of every epoch so far; usually None."""
         return None
 
     @abstractmethod

@@ -1,8 +1,8 @@
 """A vision transformer's class tokens for crops of several sizes, in one pass.
 
-The tokens of all crops stand in one long list, which only attention has to split. That halves the
-number of kernels, whose launching is what limits a fast GPU at DINO's batch size. The last block
-works out the class tokens alone.
+The tokens of all crops are concatenated, and only attention has to split them. That halves the
+number of kernel launches, which are what limits a fast GPU at DINO's batch size. The last block
+computes only the class tokens.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from torch.nn import functional
 from petvit.errors import PetvitError
 from petvit.features.devices import compiled
 
-_Shapes = tuple[tuple[int, int], ...]  # of each size of crop: how many, and the tokens of each
+_Shapes = tuple[tuple[int, int], ...]  # for each size of crop: the crops, and the tokens in each
 
 
 def require_plain_vit(network: Any, name: str) -> None:
@@ -30,7 +30,10 @@ def require_plain_vit(network: Any, name: str) -> None:
 
 
 def class_tokens(network: Any, crops: Sequence[torch.Tensor], drop_path: float = 0) -> torch.Tensor:
-    """(crops, width), in the order given. Drop path rises from zero to its rate with depth."""
+    """The class tokens (crops, width) of batches of `crops`, each batch of one size.
+
+    The rate of stochastic depth rises from zero in the first block to `drop_path` in the last.
+    """
     parts = [network.norm_pre(network._pos_embed(network.patch_embed(group))) for group in crops]
     shapes = tuple((part.shape[0], part.shape[1]) for part in parts)
     tokens = torch.cat([part.flatten(0, 1) for part in parts]).float()

@@ -1,4 +1,4 @@
-"""The processes that torchrun starts. The first does all other work, and the rest only train."""
+"""The processes that torchrun starts. Rank 0 runs the command, and the others only train."""
 
 import atexit
 import os
@@ -15,11 +15,13 @@ from torch import distributed
 from petvit.errors import PetvitError
 from petvit.features.devices import choose_device
 
-_PATIENCE = timedelta(days=14)  # the rest wait while the first preprocesses
+_IDLE_TIMEOUT = timedelta(days=14)  # the other ranks wait while rank 0 preprocesses
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's device and rank, and the number of processes that train together."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -34,13 +36,14 @@ class ProcessGroup:
         return slice(self.rank, None, self.size)
 
     def mean(self, values: torch.Tensor) -> torch.Tensor:
+        """The elementwise mean of a tensor over all processes."""
         if self.size > 1:
             values = values.contiguous() / self.size
             distributed.all_reduce(values)
         return values
 
     def announce(self, job: Any) -> Any:
-        """The first process's job, on every process."""
+        """Broadcast rank 0's job, and return it on every process."""
         box = [job]
         if self.size > 1:
             distributed.broadcast_object_list(box, group=_control(), device=torch.device("cpu"))
@@ -48,7 +51,11 @@ class ProcessGroup:
 
 
 def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object]) -> ProcessGroup:
-    """Under torchrun, every process but the first does the `work` announced, and then exits."""
+    """Set up this process's place in the group, on the `device` that the user named.
+
+    Under torchrun, only rank 0 returns. The others call `work` on each job that it announces, and
+    then exit.
+    """
     size = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
     chosen = choose_device(device)
     if size == 1:
@@ -61,7 +68,7 @@ def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object])
         backend = "nccl" if chosen.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=1))
         _control()
-        atexit.register(_dismiss, process_group)
+        atexit.register(_shut_down, process_group)
     if process_group.rank:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no handler could run while it waits
         while (job := process_group.announce(None)) is not None:
@@ -72,15 +79,15 @@ def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object])
 
 @cache
 def _control() -> Any:
-    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    return distributed.new_group(backend="gloo", timeout=_IDLE_TIMEOUT)
 
 
-def _dismiss(process_group: ProcessGroup) -> None:
+def _shut_down(process_group: ProcessGroup) -> None:
     if process_group.rank == 0:
         process_group.announce(None)
     distributed.destroy_process_group()
 
 
 def abandon() -> None:
-    """After a failure in mid-training the rest cannot be told, and torchrun has to stop them."""
-    atexit.unregister(_dismiss)
+    """Skip the group's orderly shutdown, which would hang after a failure in mid-training."""
+    atexit.unregister(_shut_down)

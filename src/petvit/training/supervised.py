@@ -1,6 +1,7 @@
 """Fine-tuning: every slice is taught its scan's class, and validation people choose the epoch."""
 
 import copy
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +20,14 @@ from petvit.training.process_group import ProcessGroup
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneJob(Job):
+    """A network to fine-tune. The first fields are the recipe's `[finetune]` settings."""
+
     optimizer: str
     dropout: float
     rotations: tuple[float, ...]
     balance: bool
-    truth: tuple[int, ...]  # of `scans`
-    validation: tuple[int, ...]  # the bank's rows
+    truth: tuple[int, ...]  # the class index of each of the `scans`
+    validation: tuple[int, ...]  # rows of `slice_file`
     validation_truth: tuple[int, ...]
     severity: tuple[int, ...]  # the classes, from least to most affected
     votes: int | None  # see `decide`
@@ -41,7 +44,7 @@ class Supervised(Objective):
             job.backbone, len(job.severity), job.size, job.pretrained, job.dropout
         )
         head = network.get_classifier()
-        for weights in head.parameters():  # a random head would start by undoing what is learnt
+        for weights in head.parameters():  # a random head's first gradients would harm the features
             nn.init.zeros_(weights)
         super().__init__(
             job, process_group, network.requires_grad_(True), copies=1 + len(job.rotations)
@@ -54,24 +57,25 @@ class Supervised(Objective):
         self.rates = cosine(
             job.learning_rate, 0, self.steps, min(self.epoch_steps, self.steps // 10)
         )
-        self._learn()
+        self._set_train_mode()
 
     def batch(self, step: int) -> tuple[torch.Tensor, ...]:
-        turns, slices = np.divmod(self.numbers(step), len(self.dataset))
-        pictures = cut(self.dataset[slices], turned_views(self.angles[turns]), self.job.size)
-        return self.normalise(pictures), to_device(self.truth[slices], self.process_group.device)
+        turns, slices = np.divmod(self.indices(step), len(self.dataset))
+        images = cut(self.dataset[slices], turned_views(self.angles[turns]), self.job.size)
+        return self.normalise(images), to_device(self.truth[slices], self.process_group.device)
 
-    def deal(self, length: int, rng: np.random.Generator) -> np.ndarray:
-        """If balanced, the classes take turns, so a rare one's slices come round more often."""
+    def epoch_order(self, length: int, rng: np.random.Generator) -> np.ndarray:
+        """If balanced, the classes alternate, so the slices of a rare one are repeated."""
         if not self.job.balance:
-            return super().deal(length, rng)
+            return super().epoch_order(length, rng)
         truth = np.tile(self.truth, len(self.angles))
         pools = [np.flatnonzero(truth == number) for number in np.unique(truth)]
-        drawn = [pool[shuffled(len(pool), -(-length // len(pools)), rng)] for pool in pools]
+        per_class = math.ceil(length / len(pools))
+        drawn = [pool[shuffled(len(pool), per_class, rng)] for pool in pools]
         return np.stack(drawn, axis=1).ravel()[:length]
 
-    def forward(self, pictures: torch.Tensor, truth: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"loss": compiled(_loss, pictures.device)(self.network, pictures, truth)}
+    def forward(self, images: torch.Tensor, truth: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": compiled(_loss, images.device)(self.network, images, truth)}
 
     def optimizer(self) -> torch.optim.Optimizer:
         if self.job.optimizer == "sgd":
@@ -90,9 +94,9 @@ class Supervised(Objective):
         slices = torch.zeros(len(truth), per_scan, len(job.severity), device=process_group.device)
         self.network.eval()
         for scan in range(process_group.rank, len(truth), process_group.size):
-            pictures = self.validation[scan * per_scan + np.arange(per_scan)]
-            slices[scan] = read_slices(self.network, pictures, job.size) * process_group.size
-        self._learn()
+            images = self.validation[scan * per_scan + np.arange(per_scan)]
+            slices[scan] = read_slices(self.network, images, job.size) * process_group.size
+        self._set_train_mode()
         probabilities = process_group.mean(slices).cpu().numpy()
         right = decide(probabilities, job.severity, job.votes) == truth
         losses = -np.log(probabilities[range(len(truth)), :, truth].clip(1e-9)).mean(axis=1)
@@ -109,8 +113,8 @@ class Supervised(Objective):
             "best": float(chosen),
         }
 
-    def _learn(self) -> None:
-        """Batch statistics stay as pretrained, or they would depend on the number of processes."""
+    def _set_train_mode(self) -> None:
+        """Freeze pretrained batch statistics, which would vary with the number of processes."""
         for module in self.network.train().modules():
             if isinstance(module, nn.modules.batchnorm._BatchNorm) and self.job.pretrained:
                 module.eval()
@@ -119,5 +123,5 @@ class Supervised(Objective):
         return self.best
 
 
-def _loss(network: nn.Module, pictures: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    return functional.cross_entropy(network(pictures).float(), truth)
+def _loss(network: nn.Module, images: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    return functional.cross_entropy(network(images).float(), truth)

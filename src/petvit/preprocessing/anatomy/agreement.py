@@ -11,7 +11,10 @@ from petvit.preprocessing.registration.warp import Warp
 
 
 def agreement(warped: np.ndarray, warp: Warp, name: str, anatomy: Anatomy) -> dict[str, float]:
-    """Figures that compare an aligned `t1` or `ct` with the fit of the PET alone."""
+    """QC metrics that compare an aligned T1 or CT with the registration of the PET alone.
+
+    `warped` is the PET on the MNI grid under its own `warp`, and `name` is `t1` or `ct`.
+    """
     apart = np.linalg.norm(anatomy.warp.in_brain() - warp.in_brain(), axis=1)
     _, seen = Sampler.of(anatomy.parts[:1], anatomy.grid)(torch.from_numpy(anatomy.warp.in_brain()))
     qc_metrics = {

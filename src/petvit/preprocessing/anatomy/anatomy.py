@@ -1,4 +1,4 @@
-"""A head as a T1 or CT shows it, and the fit of that head to a PET."""
+"""A head as a T1 or CT shows it, and the alignment of that head with a PET."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -33,7 +33,7 @@ _SLOPED = (Part.CORTEX, Part.WHITE, Part.SOFT)
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """All in one world space."""
+    """A T1 or CT with its warp from MNI space and its tissue fractions, all in one world space."""
 
     image: Scan  # for the report, from 0 (black) to 1 (white)
     warp: Warp
@@ -50,11 +50,11 @@ class Anatomy:
 
 
 def align(anatomy: Anatomy, pet: Scan, pet_warp: Warp) -> np.ndarray:
-    """The rigid 4x4 matrix from the anatomy to a levelled PET.
+    """The rigid 4x4 matrix from the anatomy's millimetres to those of a levelled PET.
 
-    Both heads have been fitted to the template already, which gives a start whatever their
-    headers say. The parts enter at two resolutions, since the scanner's is not known. The large
-    ones may also rise or fall across the head, which would otherwise be taken for a shift.
+    Both have been registered to the template already, which gives a start whatever their headers
+    say. The tissues enter at two resolutions, since the scanner's is not known. The large ones may
+    also have a linear gradient of uptake, which would otherwise be taken for a shift.
     """
     parts, grid = torch.from_numpy(anatomy.parts), anatomy.grid
     step = max(1, round(3.5 / grid.spacing.mean()))

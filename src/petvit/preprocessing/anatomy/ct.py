@@ -1,4 +1,4 @@
-"""A CT: the head is cut out, shown as a PET would show it, and fitted in the same way."""
+"""Register a CT: its head is cut out, given a PET-like contrast, and registered as a PET is."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from petvit.preprocessing.registration.nonlinear import fit_warp
 from petvit.scans.scan import Scan
 from petvit.scans.sides import check_stated
 
-# Hounsfield units, and each kind of matter's value at them.
+# Piecewise linear maps from Hounsfield units to the fraction of each kind of matter.
 _BRAIN = ([-40, 0, 40, 70, 150], [0, 0.1, 1, 1, 0])
 _BONE = ([80, 300], [0, 1])
 _BODY = ([-700, -200], [0, 1])
@@ -27,6 +27,7 @@ def looks_like_ct(scan: Scan) -> bool:
 
 
 def ct_anatomy(ct: Scan) -> Anatomy:
+    """Register a head CT in Hounsfield units to MNI space, and estimate its tissues."""
     if not looks_like_ct(ct):
         raise ScanError("the image is not in Hounsfield units: it has no air near -1000")
     units = reduce(Scan(np.nan_to_num(ct.voxels, nan=-1000), ct.affine), 1.7)

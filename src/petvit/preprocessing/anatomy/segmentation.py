@@ -19,8 +19,7 @@ _PURE = (0.08, 0.22, 0.5)
 def segment(t1: Scan, warp: Warp) -> list[np.ndarray]:
     """The fractions of each `Part`, on the T1's grid."""
     t = tissues()
-    white_matter = t.white + t.cerebellar_white + t.brainstem
-    maps = [1 - t.grey - white_matter, t.grey, white_matter]
+    maps = [1 - t.grey - t.all_white, t.grey, t.all_white]
     maps += [t.deep_grey, t.cerebellar_grey, t.brainstem, surroundings(0)[1]]
     pulled = torch.from_numpy(warp.pull(np.array(maps, np.float32), t1.grid))
     priors, (deep, cerebellar, stem, outside_mm) = pulled[:3].clamp(min=0), pulled[3:]
@@ -47,7 +46,7 @@ def segment(t1: Scan, warp: Warp) -> list[np.ndarray]:
 def _mixture(
     voxels: torch.Tensor, priors: torch.Tensor, inside: torch.Tensor, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """In turn, until they agree: the coil's shading, and the values of the three pure tissues."""
+    """Estimate the bias field, and the intensities of pure CSF, grey and white matter, by turns."""
     step = max(1, round(3.5 / grid.spacing.mean()))
     coarse, inside = grid.every(step), inside[::step, ::step, ::step]
     raw, priors = (image[..., ::step, ::step, ::step][..., inside] for image in (voxels, priors))

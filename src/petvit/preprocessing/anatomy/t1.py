@@ -14,6 +14,7 @@ from petvit.scans.sides import check_stated
 
 
 def t1_anatomy(t1: Scan) -> Anatomy:
+    """Register a T1 to MNI space, and segment it."""
     rough = reduce(t1.filled(), 2.1)
     even = _evened(rough)
     affine = fit_affine(even, dark_skull=True).matrix

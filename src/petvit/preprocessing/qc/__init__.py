@@ -1,6 +1,6 @@
-"""Faults that leave a scan looking like a brain, but make its values wrong.
+"""Quality control of a registered scan.
 
-`export` finds clipped values and missing slices in the scan's own voxels. `attenuation` and
-`lesions` compare the fitted scan with a mix of tissue maps (`expectation`). `artefacts` holds the
-limits, and words the reasons.
+`quality` judges the registration and gives the reason for any failure. `artefacts` gathers what
+makes a scan's values wrong although it looks like a brain: `clipping` finds lost values and slices
+in the native voxels, and `attenuation` and `lesions` compare the scan with a `tissue_model`.
 """

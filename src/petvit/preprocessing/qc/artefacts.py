@@ -1,4 +1,4 @@
-"""The faults that a fitted scan shows, their limits, and the reasons that name them."""
+"""The artefacts and lesions that a registered scan shows, their limits, and their messages."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from petvit.brain.atlas import centiloid_voi
 from petvit.brain.tissues import brain_mask
 from petvit.preprocessing.motion import Realigned
 from petvit.preprocessing.qc.clipping import FrameMetrics, inspect_frame
-from petvit.preprocessing.qc.lesions import Comparison, Damage, Lesion
+from petvit.preprocessing.qc.lesions import Lesion, RegionDamage, TissueComparison
 from petvit.preprocessing.reference import Reference
 from petvit.preprocessing.registration.warp import Warp
 from petvit.scans.scan import Scan
@@ -22,13 +22,13 @@ _LEAVE_OUT = "look at the scan, and leave it out"
 
 @dataclass(frozen=True)
 class Artefacts:
-    """`docs/preprocessing.md` explains the figures and their limits."""
+    """What the checks for artefacts measured. `docs/preprocessing.md` explains the limits."""
 
     frames: list[FrameMetrics]
     shading: float
     cold: Lesion
     hot: Lesion
-    references: dict[str, Damage]  # by the region's name
+    references: dict[str, RegionDamage]  # by the region's name
     tracer: Tracer
 
     @classmethod
@@ -43,8 +43,8 @@ class Artefacts:
         tracer: Tracer,
         shading: float,
     ) -> "Artefacts":
-        """Examine a scan's frames, their mean, and that on the MNI grid; NaN where unmeasured."""
-        comparison, cerebellum = Comparison.of(warped, tracer.family), centiloid_voi("WhlCbl")
+        """Measure a scan's `frames`, their `mean`, and that mean `warped` (NaN if unmeasured)."""
+        comparison, cerebellum = TissueComparison.of(warped, tracer.family), centiloid_voi("WhlCbl")
         regions = {}
         if reference.mask.sum() < 0.5 * brain_mask().sum():  # in a larger one, disease is expected
             regions[reference.name] = reference.mask
@@ -55,7 +55,7 @@ class Artefacts:
             # A warp takes an infarct at the surface for the outline, so look without one too.
             # Only a one-sided loss counts then, since the size of the cerebellum varies.
             linear = warp.linear(brain_mask() & ~cerebellum)
-            unwarped = Comparison.of(linear.resample(mean), tracer.family)
+            unwarped = TissueComparison.of(linear.resample(mean), tracer.family)
             for name in cerebellar:
                 damage = unwarped.damage(regions[name])
                 is_one_sided = damage.asymmetry > 0.6 * tracer.family.qc.max_asymmetry
@@ -79,11 +79,11 @@ class Artefacts:
 
     @property
     def may_hide_a_stroke(self) -> bool:
-        """A warp pushes dead tissue out of the brain, so a lesion may be larger than it seems."""
+        """Whether there is a cold spot, which the warp may have shrunk from a large lesion."""
         return self.cold.ml > 3
 
     def qc_metrics(self) -> dict[str, float | None]:
-        """For `scans.tsv`: the worst of the frames, and of the reference regions."""
+        """The columns of `scans.tsv`, from the worst frame and the worst reference region."""
         damages = self.references.values()
         return {name: max(vars(f)[name] for f in self.frames) for name in vars(FrameMetrics())} | {
             "attenuation": self.shading,
@@ -94,7 +94,7 @@ class Artefacts:
         }
 
     def export_failure(self) -> str | None:
-        """Why the file's own values cannot be used. It holds even if the fit is rough."""
+        """The message for clipped values or missing slices, or None."""
         for number, frame in enumerate(self.frames, start=1):
             image = "the image"
             if len(self.frames) > 1:
@@ -119,7 +119,7 @@ class Artefacts:
         return None
 
     def lesion_failure(self) -> str | None:
-        """A tumour or a stroke, which is plain enough to show under a linear fit."""
+        """The message for a tumour or a large stroke, or None."""
         if self.hot.ml > 2:
             return (
                 f"the brain holds a hot mass such as a tumour: about {self.hot.ml:.0f} ml "

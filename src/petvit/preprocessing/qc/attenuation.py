@@ -16,7 +16,7 @@ from petvit.preprocessing.qc.tissue_model import (
     coarse,
     observed,
     outside_mm,
-    trust,
+    robust_weights,
     weighted_mix,
 )
 from petvit.preprocessing.registration.template import lobe_shares
@@ -26,15 +26,7 @@ from petvit.tracers import Family
 _WATER = 0.0096  # attenuation per millimetre at 511 keV
 _STEP = 3  # gives the grid of `KNOTS`
 _MARGIN = 8  # voxels; the scalp reaches past the MNI grid
-_LIMBIC = (
-    "Hippocampus",
-    "ParaHipp",
-    "Amygdala",
-    "Temporal_Pole",
-    "Olfactory",
-    "Fusiform",
-    "Insula",
-)
+_LIMBIC = ("Hippocampus", "ParaHipp", "Amygdala", "Temporal_Pole", "Olfactory")
 
 
 def shading(warped: np.ndarray, warp: Warp, family: Family) -> float:
@@ -54,7 +46,7 @@ def shading(warped: np.ndarray, warp: Warp, family: Family) -> float:
         expected = maps @ mix
         design = np.c_[maps[:, mix > 0], expected * survival] * np.sqrt(weights)[:, None]
         change = np.linalg.lstsq(design, (corrected - expected) * np.sqrt(weights))[0][-1]
-        power, weights = float(np.clip(power + change, -3, 3)), trust(corrected - expected)
+        power, weights = float(np.clip(power + change, -3, 3)), robust_weights(corrected - expected)
     return power
 
 
@@ -102,13 +94,13 @@ def _tissue_maps(brightest_tissue: str) -> tuple[np.ndarray, np.ndarray]:
     x, y, z = np.moveaxis(KNOTS.points(), -1, 0)
     base = ((y > -42) & (z < -8) & (abs(x) < 45)) | ((y > -10) & (z < -15))
     from_ventricles = ndimage.distance_transform_edt(t.ventricles < 0.5, 2)[::3, ::3, ::3]
-    used = ~base & (blurred(aal2().mask(*_LIMBIC)) < 0.3) & (from_ventricles > 9)
+    limbic = aal2().mask(*_LIMBIC, "Fusiform", "Insula")
+    used = ~base & (blurred(limbic) < 0.3) & (from_ventricles > 9)
     if brightest_tissue == "white":
         used &= outside_mm(_STEP) < -9
         grey = [t.cortex + t.deep_grey]
     else:
         used &= (outside_mm(_STEP) < -5) & (blurred(t.grey) > 0.5)
         grey = [*(t.cortex * share for share in lobe_shares()), t.deep_grey]
-    white = t.white + t.cerebellar_white + t.brainstem
-    parts = [*grey, t.cerebellar_grey, white, t.csf + t.ventricles, ~t.brain]
+    parts = [*grey, t.cerebellar_grey, t.all_white, t.csf + t.ventricles, ~t.brain]
     return used, np.stack([blurred(part)[used] for part in parts], axis=1)

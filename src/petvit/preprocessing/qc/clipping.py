@@ -16,16 +16,16 @@ from petvit.tracers import Family
 
 @dataclass(frozen=True)
 class FrameMetrics:
-    """What one frame shows. The first two are shares of the brain."""
+    """The signs of a bad export in one frame. The first two are shares of the brain."""
 
     clipped_top: float = 0
     clipped_bottom: float = 0
-    floor_step: float = 0  # see `_entry`; zero unless a display window made it
+    floor_step: float = 0  # see `_rise_from_floor`; zero unless a display window made it
     missing_slices: int = 0
 
 
 def inspect_frame(frame: Scan, warp: Warp, family: Family) -> FrameMetrics:
-    """Look at the voxels of a frame that lie nearest to the knots of its warp."""
+    """Look for clipping and missing slices, at the voxels nearest to the knots of a warp."""
     knots = warp.positions(KNOTS)
     indices = np.rint(frame.grid.indices(knots)).astype(int)
     seen = ((indices >= 0) & (indices < frame.voxels.shape)).all(axis=-1)
@@ -49,9 +49,10 @@ def inspect_frame(frame: Scan, warp: Warp, family: Family) -> FrameMetrics:
 
 
 def _floor(head: Scan, values: np.ndarray, bright: float, level: float) -> tuple[float, float]:
-    """`clipped_bottom` and `floor_step`, given the `values` at the knots, with NaN where unseen.
+    """Measure `clipped_bottom` and `floor_step` from the `values` at the knots (NaN if unseen).
 
-    `level` is the gap between the values of an 8-bit image as a share of `bright`, or else zero.
+    The floor is the image's lowest value. `level` is the gap between the values of an 8-bit image,
+    as a share of the `bright` uptake, and zero for other images.
     """
     floor, distance = float(np.nanmin(head.voxels)), outside_mm(3)
 
@@ -62,7 +63,7 @@ def _floor(head: Scan, values: np.ndarray, bright: float, level: float) -> tuple
     inside, scalp = at_floor(distance < -10), at_floor((distance > 8) & (distance < 14))
     # Where only negative noise was set to zero, half of the air lies above the floor.
     if at_floor((distance > 20) & (KNOTS.points()[..., 2] > 0)) > 0.85:
-        first, second, third = _entry(head, floor, bright)
+        first, second, third = _rise_from_floor(head, floor, bright)
         # A mask's edge can look the same once it is resampled, but masks spare the ventricles.
         is_steep = first > 0.025 and (inside > 0 or (level > 0 and scalp < 0.9))
         is_resampled = second > 0.04 and inside > 0.003
@@ -89,17 +90,16 @@ def _saturated(values: np.ndarray, family: Family) -> float:
 
 
 def _piled_at_top(values: np.ndarray, band: float) -> float:
-    """The share of values in a band at the top, less that in the band below it.
+    """The share of values in a `band` at the top, minus the share in the band below it.
 
-    Uptake thins out towards its highest values, so this is next to nothing unless they were cut
-    off.
+    Uptake thins out towards its highest values, so this is near zero unless they were clipped.
     """
     top = np.quantile(values, 0.995)
     in_top, in_both = (values >= (1 - band) * top).mean(), (values >= (1 - 2 * band) * top).mean()
     return max(float(in_top - (in_both - in_top)), 0)
 
 
-def _entry(head: Scan, floor: float, bright: float) -> tuple[float, float, float]:
+def _rise_from_floor(head: Scan, floor: float, bright: float) -> tuple[float, float, float]:
     """The medians of the first three values above the floor, along lines that enter the head.
 
     They are shares of `bright`. A scanner's blur lets uptake fade into the air, so they are tiny.

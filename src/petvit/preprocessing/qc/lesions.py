@@ -12,7 +12,7 @@ from petvit.preprocessing.qc.tissue_model import (
     coarse,
     observed,
     outside_mm,
-    trust,
+    robust_weights,
     weighted_mix,
 )
 from petvit.tracers import Family
@@ -30,8 +30,8 @@ class Lesion:
 
 
 @dataclass(frozen=True)
-class Damage:
-    """What a reference region lacks."""
+class RegionDamage:
+    """How much of a reference region's uptake is missing."""
 
     loss: float = 0  # the share of its uptake that is missing in its dark parts
     lost_ml: float = 0  # the same, as a volume of healthy tissue
@@ -40,14 +40,14 @@ class Damage:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    """A scan's uptake on a 4 mm grid, NaN where unmeasured, and what its tissues would give."""
+class TissueComparison:
+    """A scan's uptake on a 4 mm grid (NaN if unmeasured), and that expected from its tissues."""
 
     uptake: np.ndarray
     expected: np.ndarray
 
     @classmethod
-    def of(cls, warped: np.ndarray, family: Family) -> "Comparison":
+    def of(cls, warped: np.ndarray, family: Family) -> "TissueComparison":
         uptake, maps = observed(warped, 8, _STEP), _tissue_maps()
         used = np.isfinite(uptake) & (outside_mm(_STEP) < 0)
         if used.sum() < 1000 or (level := uptake[used].mean()) <= 0:
@@ -56,8 +56,8 @@ class Comparison:
         design, values, weights = maps[used], uptake[used], np.ones(used.sum())
         for _ in range(3):
             mix = weighted_mix(design, values, weights)
-            weights = trust(values - design @ mix)
-        # Without a least value, a cerebellum that is dead throughout would explain itself.
+            weights = robust_weights(values - design @ mix)
+        # Without a lower bound, a wholly infarcted cerebellum would be taken as normal.
         grey, white, cerebellar_grey = mix[:3]
         brightest = white if family.brightest_tissue == "white" else grey
         mix[2] = max(cerebellar_grey, family.qc.min_cerebellar_grey * brightest)
@@ -78,12 +78,12 @@ class Comparison:
             return Lesion()
         return _largest(_tissue() & (self.uptake > 1.8 * np.quantile(values, 0.9)))
 
-    def damage(self, region: np.ndarray) -> Damage:
+    def damage(self, region: np.ndarray) -> RegionDamage:
         """Compare the parts of a region, given on the MNI grid, with its own brighter parts."""
         whole = region[::_STEP, ::_STEP, ::_STEP] & np.isfinite(self.uptake)
         inner = whole & (outside_mm(_STEP) < -5)  # atrophy and small misfits darken the surface
         if inner.sum() < 20:
-            return Damage()
+            return RegionDamage()
         ratio = self.uptake / self.expected
         healthy = max(float(np.quantile(ratio[whole], 0.7)), 0.9) * self.expected
         missing = np.where(inner & (self.uptake < 0.65 * healthy), healthy - self.uptake, 0)
@@ -95,7 +95,7 @@ class Comparison:
             asymmetry = float(1 - min(left, right) / max(left, right))
             if asymmetry > 0.1 and asymmetry > 1.2 * loss:
                 place = "on the left" if left < right else "on the right"
-        return Damage(loss, loss * float(whole.sum()) * _ML, asymmetry, place)
+        return RegionDamage(loss, loss * float(whole.sum()) * _ML, asymmetry, place)
 
 
 def _largest(mask: np.ndarray) -> Lesion:

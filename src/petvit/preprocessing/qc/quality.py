@@ -1,7 +1,8 @@
-"""Whether a fit can be trusted.
+"""Whether a registration can be trusted.
 
-A wrong fit can score better than the right one, and a very ill brain scores badly however well it
-is placed. So the score only has to show that there is a brain, and anatomy decides the rest.
+A wrong pose can match the template better than the right one, and a very ill brain matches badly
+however well it is placed. So the match only has to show that there is a brain, and checks of the
+anatomy decide the rest.
 """
 
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ LEAST_MARGIN = 0.2
 
 @dataclass(frozen=True)
 class Quality:
-    """The figures in `scans.tsv`; `docs/preprocessing.md` explains them and their limits."""
+    """The registration's metrics in `scans.tsv`; `docs/preprocessing.md` explains them."""
 
     fit: float
     pose_margin: float | None
@@ -60,19 +61,19 @@ class Quality:
 def measure(
     warped: np.ndarray, warp: Warp, pose_margin: float | None, reference: np.ndarray
 ) -> Quality:
-    """Figures for a scan on the MNI grid, before skull stripping, with NaN where unmeasured."""
+    """Measure a scan on the MNI grid, before skull stripping and with NaN where unmeasured."""
     t, smooth = tissues(), MNI.smooth(np.nan_to_num(warped), 6)
     # Where the skull was stripped, a missing part of the brain is zero rather than NaN.
     measured = np.isfinite(warped) & (smooth > 0.01 * np.quantile(smooth[t.brain], 0.9))
-    fit = _explained(np.where(measured, smooth, np.nan))
-    if (np.isfinite(warped) & ~measured)[_solid()].any():  # an enclosed hole is a lesion
+    fit = _variance_explained(np.where(measured, smooth, np.nan))
+    if (np.isfinite(warped) & ~measured)[_solid_tissue()].any():  # an enclosed hole is a lesion
         measured = np.isfinite(warped) & ndimage.binary_fill_holes(measured)
     jacobians, brain = Warp(warp.positions(KNOTS)).jacobians(), t.brain[::3, ::3, ::3]
     typical = float(jacobians[brain].mean())
     # A T1 follows single sulci and ventricles, so its fine warp is judged without its extremes.
     extremes = 0 if warp.grid.shape == KNOTS.shape else 0.02
     least = np.quantile(jacobians[brain], extremes)
-    most = np.quantile(jacobians[brain & ~_about_ventricles()], 1 - extremes)
+    most = np.quantile(jacobians[brain & ~_near_ventricles()], 1 - extremes)
     white = max(float(np.quantile(smooth[_deep_white()], 0.75)), 1e-3 * float(smooth.max()), 1e-30)
     return Quality(
         fit=fit,
@@ -80,7 +81,7 @@ def measure(
         brain_ml=typical * float(t.brain.sum() * MNI.spacing.prod()) / 1000,
         jacobian_min=float(least) / typical,
         jacobian_max=float(most) / typical,
-        brain_coverage=float(measured[_solid()].mean()),
+        brain_coverage=float(measured[_solid_tissue()].mean()),
         cerebellum_coverage=float(measured[centiloid_voi("WhlCbl")].mean()),
         cerebellum_to_white=float(smooth[centiloid_voi("CerebGry")].mean()) / white,
         reference_coverage=float(measured[reference].mean()),
@@ -89,7 +90,7 @@ def measure(
 
 
 def cause(quality: Quality, artefacts: Artefacts) -> str | None:
-    """A fault that the voxels show. It comes first, since it would make other checks fail too."""
+    """The message for an artefact or lesion, or None. These would make other checks fail too."""
     q = quality
     if not q.is_like_brain:
         return None
@@ -99,7 +100,7 @@ def cause(quality: Quality, artefacts: Artefacts) -> str | None:
         return found
     if not (q.is_placed and q.has_a_brains_size):
         return None
-    # The fainter a fault, the more of the brain it takes to tell it from a cut field of view.
+    # The fainter an artefact, the more coverage it takes to tell it from a cut field of view.
     if q.brain_coverage >= 0.6 and (found := artefacts.lesion_failure()):
         return found
     least = min(q.brain_coverage, q.cerebellum_coverage, q.reference_coverage)
@@ -109,7 +110,7 @@ def cause(quality: Quality, artefacts: Artefacts) -> str | None:
 
 
 def qc_failure(quality: Quality, artefacts: Artefacts, tracer: str) -> str | None:
-    """Why the scan cannot be used, or None."""
+    """Why the scan cannot be used, or None if it passes. An artefact is named first."""
     q = quality
     if found := cause(quality, artefacts):
         return found
@@ -161,13 +162,13 @@ def _usual_contrasts() -> str:
 
 
 def _sharpness(warped: np.ndarray, smooth: np.ndarray) -> float:
-    """Fine detail, less the noise that white matter shows, as a share of the coarser contrast."""
+    """Fine detail beyond the noise seen in white matter, relative to the coarser contrast."""
     fine, coarse = warped - MNI.smooth(warped, 4), smooth - MNI.smooth(smooth, 12)
-    detail = fine[_solid()].var() - fine[_deep_white()].var()
-    return float(np.sqrt(max(detail, 0) / max(coarse[_solid()].var(), 1e-30)))
+    detail = fine[_solid_tissue()].var() - fine[_deep_white()].var()
+    return float(np.sqrt(max(detail, 0) / max(coarse[_solid_tissue()].var(), 1e-30)))
 
 
-def _explained(volume: np.ndarray) -> float:
+def _variance_explained(volume: np.ndarray) -> float:
     """The share of variance that tissue maps explain, away from the easily matched outline."""
     template = fine_template("any")
     deep = (template.outside_mm < -6).numpy()
@@ -185,7 +186,7 @@ def _explained(volume: np.ndarray) -> float:
 
 
 @cache
-def _solid() -> np.ndarray:
+def _solid_tissue() -> np.ndarray:
     """Tissue that even a tight skull stripping keeps."""
     t = tissues()
     return ndimage.binary_erosion(t.brain, iterations=2) & (t.csf + t.ventricles < 0.3)
@@ -197,6 +198,6 @@ def _deep_white() -> np.ndarray:
 
 
 @cache
-def _about_ventricles() -> np.ndarray:
+def _near_ventricles() -> np.ndarray:
     """The knots in and beside the ventricles, which may well be several times the template's."""
     return ndimage.binary_dilation(tissues().ventricles > 0.5, iterations=6)[::3, ::3, ::3]

@@ -1,4 +1,4 @@
-"""A fitted scan and the template's tissues, blurred alike so that one can explain the other."""
+"""Model a registered scan as a mix of the template's tissues, both blurred alike."""
 
 from functools import cache
 
@@ -18,7 +18,7 @@ def coarse(image: np.ndarray, fwhm_mm: float, step: int) -> np.ndarray:
 
 
 def observed(warped: np.ndarray, fwhm_mm: float, step: int) -> np.ndarray:
-    """The same for a scan with NaN where it was not measured. It is NaN near there too."""
+    """`coarse` for a scan with NaN where it was not measured. Voxels near those become NaN."""
     measured = np.isfinite(warped)
     smooth, share = (coarse(i, fwhm_mm, step) for i in (np.where(measured, warped, 0), measured))
     return np.where(share > 0.9, smooth / share.clip(0.9), np.nan)
@@ -36,7 +36,7 @@ def weighted_mix(maps: np.ndarray, values: np.ndarray, weights: np.ndarray) -> n
     return best_mix(weighted @ maps, weighted @ values)
 
 
-def trust(residuals: np.ndarray) -> np.ndarray:
-    """Weights that leave out what the maps do not explain, such as a lesion."""
+def robust_weights(residuals: np.ndarray) -> np.ndarray:
+    """Cauchy weights, which discount outlying residuals such as those of a lesion."""
     spread = 3 * np.median(abs(residuals)) + 1e-6
     return 1 / (1 + (residuals / spread) ** 2)

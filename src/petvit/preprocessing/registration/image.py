@@ -1,4 +1,4 @@
-"""The scan as registration sees it: reduced, blurred, and sampled at any position."""
+"""Image operations for registration: downsampling, blurring, scaling and interpolation."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,7 +19,7 @@ class Sampler:
 
     channels: torch.Tensor  # (1, C, *shape)
     to_unit: torch.Tensor  # (3, 4), from millimetres to grid_sample's -1..1 cube
-    measured: torch.Tensor | None = None  # (1, 1, *shape), unless the whole array is
+    measured: torch.Tensor | None = None  # (1, 1, *shape); None if all was measured
 
     @classmethod
     def of(cls, channels: np.ndarray, grid: Grid) -> "Sampler":
@@ -71,13 +71,12 @@ def _gaussian(size: int, sigma: float) -> torch.Tensor:
 
 def resized(channels: torch.Tensor, grid: Grid) -> torch.Tensor:
     """Interpolate (C, X, Y, Z) onto a grid with the same corners."""
-    return functional.interpolate(channels[None], grid.shape, mode="trilinear", align_corners=True)[
-        0
-    ]
+    batch = functional.interpolate(channels[None], grid.shape, mode="trilinear", align_corners=True)
+    return batch[0]
 
 
 def reduce(scan: Scan, spacing_mm: float) -> Scan:
-    """Average blocks of voxels, as many as fit within the spacing."""
+    """Downsample by averaging blocks of as many voxels as fit within `spacing_mm`."""
     shape = np.array(scan.voxels.shape)
     blocks = np.clip((spacing_mm / scan.grid.spacing).astype(int), 1, shape)
     voxels = functional.avg_pool3d(torch.from_numpy(scan.voxels)[None], blocks.tolist())[0]
@@ -108,7 +107,10 @@ def brightness(scan: Scan) -> float:
 
 
 def level(scan: Scan, bright: float) -> Scan:
-    """Scale the bright parts to one, and cap hot spots such as marrow or a marker."""
+    """Divide by the `bright` uptake, and cap hot spots such as marrow or a marker.
+
+    Registration takes such a "levelled" scan.
+    """
     with np.errstate(over="ignore"):  # what overflows is capped
         return Scan((scan.voxels / bright).clip(0, 1.6), scan.affine)
 

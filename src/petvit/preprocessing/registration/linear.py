@@ -1,7 +1,7 @@
-"""The affine fit: many starting poses, narrowed down by Gauss-Newton from coarse to fine.
+"""Affine registration: many starting poses, narrowed down by Gauss-Newton from coarse to fine.
 
-A pose is a 3x4 matrix from millimetres about the template's centre to the scan's millimetres.
-Every start is a rotation and no step may turn a pose inside out, so left stays left.
+A pose is a 3x4 matrix from millimetres about the template's centre to the scan's millimetres. Every
+start is a rotation and no step may mirror a pose, so left stays left.
 """
 
 from dataclasses import dataclass, replace
@@ -52,18 +52,24 @@ class AffineRegistration:
 
 
 def fit_affine(scan: Scan, thorough: bool = False, dark_skull: bool = False) -> AffineRegistration:
-    """Fit a levelled scan in any pose; from many more starts if `thorough`, or if in doubt."""
+    """Register a levelled scan in any pose; from many more starts if `thorough`, or if in doubt.
+
+    `dark_skull` is for a T1 or CT.
+    """
     images, centres = _images(scan, dark_skull, lobed=False), head_centres(scan)
-    anyhow = Rotation.create_group("I")
-    starts = np.r_[_starts(_UPRIGHT, centres), _starts(anyhow, centres[:1])]
-    if not thorough and (fit := _narrow_down(starts, images, False)).margin >= _DOUBTFUL_MARGIN:
-        return fit
+    any_rotation = Rotation.create_group("I")
+    starts = np.r_[_starts(_UPRIGHT, centres), _starts(any_rotation, centres[:1])]
+    if (
+        not thorough
+        and (registration := _narrow_down(starts, images, False)).margin >= _DOUBTFUL_MARGIN
+    ):
+        return registration
     around = centres[0] + 35 * np.r_[np.eye(3), -np.eye(3)]
-    return _narrow_down(np.r_[starts, _starts(anyhow, around)], images, True)
+    return _narrow_down(np.r_[starts, _starts(any_rotation, around)], images, True)
 
 
 def refit_upright(scan: Scan, rival: AffineRegistration) -> AffineRegistration:
-    """Fit a brain that may have a dark or a hot part, which draws `fit_affine` far astray.
+    """Register a brain that may have a dark or a hot part, which misleads `fit_affine`.
 
     Each lobe has its own uptake here. That is too free for a search in every orientation, so the
     head lies about as its header says, unless the pose of the `rival` is clearly better.
@@ -72,9 +78,9 @@ def refit_upright(scan: Scan, rival: AffineRegistration) -> AffineRegistration:
     images = _images(capped, dark_skull=False, lobed=True)
     upright = _starts(_UPRIGHT, head_centres(scan))
     pose = np.c_[rival.matrix[:3, :3], rival.matrix[:3] @ [*_CENTRE, 1]]
-    fit = _narrow_down(np.r_[upright, [pose]], images, False)
-    if fit.is_upright or fit.margin >= _DOUBTFUL_MARGIN:
-        return fit
+    registration = _narrow_down(np.r_[upright, [pose]], images, False)
+    if registration.is_upright or registration.margin >= _DOUBTFUL_MARGIN:
+        return registration
     return replace(_narrow_down(upright, images, False), margin=0)
 
 
@@ -89,8 +95,10 @@ def _images(scan: Scan, dark_skull: bool, lobed: bool) -> dict[_Stage, tuple[Tem
     }
 
 
-def _starts(turns: Rotation, centres: np.ndarray) -> np.ndarray:
-    return np.array([np.c_[turn * _SIZE, at] for turn, at in product(turns.as_matrix(), centres)])
+def _starts(rotations: Rotation, centres: np.ndarray) -> np.ndarray:
+    return np.array(
+        [np.c_[turn * _SIZE, at] for turn, at in product(rotations.as_matrix(), centres)]
+    )
 
 
 def _narrow_down(
@@ -112,14 +120,14 @@ def _narrow_down(
 
 
 def _angles(poses: np.ndarray, pose: np.ndarray) -> np.ndarray:
-    """The turn from each pose to one pose, in degrees."""
+    """The angle of the rotation from each of the `poses` to one `pose`, in degrees."""
     left, _, right = np.linalg.svd(poses[:, :, :3] @ np.linalg.inv(pose[:, :3]))
     cosines = (np.trace(left @ right, axis1=1, axis2=2) - 1) / 2
     return np.degrees(np.arccos(cosines.clip(-1, 1)))
 
 
 def _distinct(poses: np.ndarray, count: int) -> np.ndarray:
-    """The first poses that are turned differently from every one before them."""
+    """The first `count` poses that are rotated over 18 degrees from all those kept before them."""
     kept = poses[:1]
     for pose in poses[1:]:
         if len(kept) < count and _angles(kept, pose).min() > 18:
@@ -142,7 +150,7 @@ def _refine(
 
 
 def _grams(poses: np.ndarray, template: Template, image: Sampler) -> np.ndarray:
-    """Per pose, the mean products of: 12 derivatives by the pose, the maps, the scan, and one."""
+    """Per pose, the weighted Gram matrix of 12 pose derivatives, the maps, the scan, and ones."""
     centred = template.points - torch.from_numpy(_CENTRE).float()
     points = torch.nn.functional.pad(centred, (0, 1), value=1)
     (values, *slopes), seen = image(points @ torch.from_numpy(poses).float().mT)
@@ -170,7 +178,7 @@ def _step(pose: np.ndarray, gram: np.ndarray, stage: _Stage) -> tuple[np.ndarray
     slope = gram[:12] @ residual / left
     slope -= stage.outline * (gram[:12, -2] - mean * gram[:12, -1]) / total
 
-    # The mix follows the pose, which flattens the cost; noise in the slopes overstates its curve.
+    # Refitting the mix lowers the cost's curvature, and noisy slopes overstate it by about 1.3.
     used = 12 + np.flatnonzero(mix)
     cross = gram[:12, used]
     curve = gram[:12, :12] - cross @ np.linalg.lstsq(gram[np.ix_(used, used)], cross.T)[0]

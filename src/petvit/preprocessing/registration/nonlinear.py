@@ -1,4 +1,4 @@
-"""The non-linear fit: a smooth displacement in a cosine basis, found by L-BFGS."""
+"""Non-linear registration: a smooth displacement in a cosine basis, found by L-BFGS."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import torch
 
 from petvit.brain.grid import Grid
 from petvit.preprocessing.registration.image import blurred, reduce
-from petvit.preprocessing.registration.template import Look, Template, best_mix, fine_template
+from petvit.preprocessing.registration.template import Contrast, Template, best_mix, fine_template
 from petvit.preprocessing.registration.warp import KNOTS, Warp
 from petvit.scans.scan import Scan
 
@@ -20,12 +20,12 @@ _BENDING = {"any": 2500.0, "uniform_white": 1200.0, "anatomy": 2500.0}
 _FLOOR = 0.1
 
 
-def fit_warp(scan: Scan, affine: np.ndarray, look: Look = "any") -> Warp:
-    """Refine an affine fit of a levelled scan."""
-    template, image = fine_template(look), blurred(reduce(scan, 2.6), 4)
+def fit_warp(scan: Scan, affine: np.ndarray, contrast: Contrast = "any") -> Warp:
+    """Refine the 4x4 `affine` from MNI space to a levelled scan into a warp."""
+    template, image = fine_template(contrast), blurred(reduce(scan, 2.6), 4)
     matrix = torch.from_numpy(affine[:3]).float()
     squared = sum(k**2 for k in np.meshgrid(*_FREQUENCIES, indexing="ij"))
-    penalty = torch.tensor(_BENDING[look] * squared**2).float()
+    penalty = torch.tensor(_BENDING[contrast] * squared**2).float()
     scale = (penalty + 0.01).rsqrt()  # makes all coefficients about equally easy to move
     free = torch.zeros(3, *penalty.shape, requires_grad=True)
     cosines = _cosines(template.grid)

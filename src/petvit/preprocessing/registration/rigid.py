@@ -14,13 +14,18 @@ _SETTLED_MM = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class RigidFit:
+class RigidRegistration:
     matrix: np.ndarray  # 4x4, from the points' millimetres to the image's
     explained: float  # the share of the image's variance
 
 
-def fit_rigid(points: np.ndarray, maps: np.ndarray, image: Sampler, start: np.ndarray) -> RigidFit:
-    """Move `points` (N, 3) until a mix of `maps` (N, K) explains an image with slopes there."""
+def fit_rigid(
+    points: np.ndarray, maps: np.ndarray, image: Sampler, start: np.ndarray
+) -> RigidRegistration:
+    """Move `points` (N, 3) rigidly until a mix of `maps` (N, K) best explains the image there.
+
+    `image` comes from `blurred` with `slopes`, and `start` is the initial 4x4 matrix.
+    """
     matrix, maps = start, np.c_[maps, np.ones(len(maps))]
     for _ in range(40):
         moved = nib.affines.apply_affine(matrix, points)
@@ -31,7 +36,7 @@ def fit_rigid(points: np.ndarray, maps: np.ndarray, image: Sampler, start: np.nd
         centre = moved.mean(axis=0)
         design = np.c_[np.cross(moved[seen] - centre, slopes), slopes, values, maps[seen]]
         gram = design.T @ design
-        # What the maps leave of the six derivatives and of the image, and what its mean leaves.
+        # Regress the maps out of the six derivatives and the image; `total` removes only the mean.
         left = gram[:7, :7] - gram[:7, 7:] @ np.linalg.lstsq(gram[7:, 7:], gram[7:, :7], 1e-9)[0]
         total = gram[:7, 6] - gram[:7, -1] * gram[6, -1] / gram[-1, -1]
         share = left[6, 6] / max(total[6], 1e-12)
@@ -40,7 +45,7 @@ def fit_rigid(points: np.ndarray, maps: np.ndarray, image: Sampler, start: np.nd
         matrix = nib.affines.from_matvec(turn, centre - turn @ centre + step[3:]) @ matrix
         if np.linalg.norm(step * [70, 70, 70, 1, 1, 1]) < _SETTLED_MM:
             break
-    return RigidFit(matrix, float(1 - share))
+    return RigidRegistration(matrix, float(1 - share))
 
 
 def nearest_rigid(these: np.ndarray, those: np.ndarray) -> np.ndarray:

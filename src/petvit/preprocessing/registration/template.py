@@ -14,9 +14,9 @@ from petvit.brain.grid import MNI, Grid
 from petvit.brain.tissues import surroundings, tissues
 from petvit.preprocessing.registration.image import blur
 
-Look = Literal["any", "uniform_white", "anatomy"]
-"""What is known of an image. Amyloid tracers bind to all white matter alike, which keeps the
-cerebellum's in place; on a CT or T1, the skull is dark."""
+Contrast = Literal["any", "uniform_white", "anatomy"]
+"""The kind of image that is registered. With `uniform_white`, all white matter shares one uptake,
+which keeps the cerebellum in place. With `anatomy`, a CT or T1, the skull is dark."""
 
 _MARGIN = 8  # voxels; the scalp reaches past the MNI grid
 
@@ -49,18 +49,19 @@ def coarse_template(
     """
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
-    brain = [t.cortex + t.deep_grey, t.white + t.cerebellar_white + t.brainstem]
+    brain = [t.cortex + t.deep_grey, t.all_white]
     if lobed:
         parts = product((t.cortex + t.deep_grey, t.white), lobe_shares())
         brain = [*(tissue * share for tissue, share in parts), t.cerebellar_white + t.brainstem]
     brain += [t.cerebellar_grey, t.csf + t.ventricles]
     skull, scalp = (distance > 0) & (distance <= 7), (distance > 7) & (distance <= 13)
-    head = [*[skull] * (not dark_skull), scalp, scalp & ~face, scalp | (face & (distance > 7))]
+    head = [] if dark_skull else [skull]
+    head += [scalp, scalp & ~face, scalp | (face & (distance > 7))]
     return _sample(brain, head, step, fwhm_mm, reach_mm)
 
 
 @cache
-def fine_template(look: Look) -> Template:
+def fine_template(contrast: Contrast) -> Template:
     """A head of many parts, so that regional disease changes the mix and not the warp."""
     t = tissues()
     _, distance, face = surroundings(_MARGIN)
@@ -68,10 +69,14 @@ def fine_template(look: Look) -> Template:
     brain = [t.cortex * share for share in lobe_shares()]
     brain += [t.deep_grey * thalamus, t.deep_grey * ~thalamus, t.cerebellar_grey]
     white = [t.white, t.cerebellar_white, t.brainstem]
-    brain += [*([np.sum(white, axis=0)] if look == "uniform_white" else white), t.ventricles, t.csf]
+    brain += [
+        *([np.sum(white, axis=0)] if contrast == "uniform_white" else white),
+        t.ventricles,
+        t.csf,
+    ]
     shells = [(distance > near) & (distance <= far) for near, far in [(0, 3), (3, 7), (7, 16)]]
     head = [*shells, *(shell & ~face for shell in shells), shells[2] & face]
-    if look == "anatomy":
+    if contrast == "anatomy":
         head = [shells[2] & ~face, *(shell & face for shell in shells[1:])]
     return _sample(brain, head, step=2, fwhm_mm=7, reach_mm=7)
 

@@ -46,7 +46,7 @@ class Warp:
         return Warp((points @ matrix[:3] + matrix[3]).astype(np.float32))
 
     def in_brain(self) -> np.ndarray:
-        """Where the brain's share of `KNOTS` lies in the scan, shaped (N, 3)."""
+        """Where those `KNOTS` that are inside the brain lie in the scan, shaped (N, 3)."""
         return self.positions(KNOTS)[brain_mask()[::3, ::3, ::3]]
 
     def pull(self, maps: np.ndarray, grid: Grid) -> np.ndarray:
@@ -63,9 +63,8 @@ class Warp:
 
     def resample(self, scan: Scan) -> np.ndarray:
         """The scan on the MNI grid, NaN where it has no data."""
-        (values,), seen = Sampler.of(scan.voxels[None], scan.grid)(
-            torch.from_numpy(self.positions())
-        )
+        sample = Sampler.of(scan.voxels[None], scan.grid)
+        (values,), seen = sample(torch.from_numpy(self.positions()))
         return values.masked_fill(~seen, np.nan).numpy()
 
     def slopes(self) -> np.ndarray:

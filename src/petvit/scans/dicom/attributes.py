@@ -74,9 +74,9 @@ class Attributes:
 
     def items(self, keyword: str) -> list[Dataset]:
         value = self.value(keyword)
-        return (
-            [] if value is None else [item for item in _listed(value) if isinstance(item, Dataset)]
-        )
+        if not hasattr(value, "__iter__"):  # absent or, in a damaged file, no sequence
+            return []
+        return [item for item in value if isinstance(item, Dataset)]
 
     def within(self, keyword: str) -> "Attributes":
         """The attributes of a sequence's first item."""
@@ -120,11 +120,6 @@ def _groups(datasets: list[Dataset]) -> list[Dataset]:
         return []
     holder = Attributes(tuple(datasets))
     return [*(item for name in _GROUPS for item in holder.items(name)), *datasets]
-
-
-def _listed(value: Any) -> list[Any]:
-    """A sequence's items. In a damaged file, the value may be of any other kind."""
-    return [*value] if hasattr(value, "__iter__") else []
 
 
 @cache

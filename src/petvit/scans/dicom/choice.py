@@ -9,25 +9,26 @@ from petvit.scans.dicom.joining import whole_scans
 from petvit.scans.dicom.series import Series
 from petvit.scans.dicom.stack import stack
 from petvit.scans.recording import Modality
-from petvit.scans.timing import MOMENTS_S, Window, injection_in_doubt, late_frames
+from petvit.scans.timing import SAME_TIME_S, Window, injection_in_doubt, late_frames
 from petvit.tracers import CONSOLE_DEFAULT, TRACERS
 
 _T1 = re.compile(r"t1|mp[\W_]?rage|spgr|bravo|tfe", re.IGNORECASE)
-_NAME_ONE = (
+_HOW_TO_CHOOSE = (
     "give a file of the one that is meant in place of the folder or, if its frames lie in several "
     "folders, a folder with only those"
 )
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SeriesQuery:
     modality: Modality | None  # None for a mask
     tracer: str = ""
     window: Window = ()
     frame_of_reference: str = ""  # the PET's, when its CT is wanted
 
 
-def choose(found: list[Series], wanted: Wanted) -> Series:
+def choose(found: list[Series], wanted: SeriesQuery) -> Series:
+    """The one series that best answers a query. Two equally good PETs or MRIs are an error."""
     if len({series.header.patient for series in found}) > 1:
         raise ScanError("the folder holds DICOM of more than one patient; give one patient's")
     candidates = [series for series in found if series.header.modality == wanted.modality]
@@ -48,20 +49,22 @@ def choose(found: list[Series], wanted: Wanted) -> Series:
         return max(candidates, key=lambda series: (len(series.planes), -series.header.number))
     if len(candidates) > 1:
         numbers = ", ".join(map(str, sorted(series.header.number for series in candidates)))
-        raise ScanError(f"{wanted.modality} series {numbers} are equally suitable; {_NAME_ONE}")
+        raise ScanError(
+            f"{wanted.modality} series {numbers} are equally suitable; {_HOW_TO_CHOOSE}"
+        )
     return candidates[0]
 
 
-def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series]:
+def _late_and_corrected(candidates: list[Series], wanted: SeriesQuery) -> list[Series]:
     # An injection time is real if some series starts well after it.
-    confirmed = {s.header.injection_clock for s in candidates if (s.delay or 0) > 10 * MOMENTS_S}
-    objections = {
-        series: _objection(series, wanted, series.header.injection_clock in confirmed)
+    confirmed = {s.header.injection_clock for s in candidates if (s.delay or 0) > 10 * SAME_TIME_S}
+    reasons_against = {
+        series: _why_unusable(series, wanted, series.header.injection_clock in confirmed)
         for series in candidates
     }
-    usable = [series for series, objection in objections.items() if not objection]
+    usable = [series for series, mismatch in reasons_against.items() if not mismatch]
     if not usable:
-        ordered = sorted((series.header.number, text) for series, text in objections.items())
+        ordered = sorted((series.header.number, text) for series, text in reasons_against.items())
         raise ScanError("; ".join(f"DICOM series {n}: {text}" for n, text in ordered[:4]))
     usable = _best(usable, lambda series: series.header.label.tracer == wanted.tracer)
     if len({series.header.day for series in usable}) > 1:
@@ -69,10 +72,10 @@ def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series
     low, high = wanted.window or TRACERS[wanted.tracer or CONSOLE_DEFAULT].window
     delays = [series.delay for series in usable]
     each_has_its_own = len({series.header.injection_clock for series in usable}) > 1
-    unknown = None in delays or (each_has_its_own and all((d or 0) <= MOMENTS_S for d in delays))
+    unknown = None in delays or (each_has_its_own and all((d or 0) <= SAME_TIME_S for d in delays))
 
     def lateness(series: Series) -> int:
-        """In minutes: nearness to the window or, without an injection time, the start."""
+        """A score in minutes: overlap with the window or, with no injection time, the start."""
         if series.start is None or unknown:
             return round((series.start or 0) / 60)
         first = (series.delay or 0) / 60
@@ -82,12 +85,12 @@ def _late_and_corrected(candidates: list[Series], wanted: Wanted) -> list[Series
     return _best(usable, lateness)
 
 
-def _objection(series: Series, wanted: Wanted, injection_is_real: bool) -> str:
+def _why_unusable(series: Series, wanted: SeriesQuery, injection_is_real: bool) -> str:
     header = series.header
     if not header.attenuation_corrected:
         return "it is not corrected for attenuation"
-    if objection := header.label.objection(wanted.tracer):
-        return objection
+    if mismatch := header.label.mismatch(wanted.tracer):
+        return mismatch
     described = ""
     if header.is_described_as_early and not wanted.window:
         described = "it is described as early-phase PET"
@@ -96,7 +99,7 @@ def _objection(series: Series, wanted: Wanted, injection_is_real: bool) -> str:
     try:
         times = stack(series).times
     except ScanError:
-        return ""  # if it is the one meant, its damage is reported, and no other stands in for it
+        return ""  # keep it, so that its damage is reported and no other series is used instead
     if not times or not wanted.tracer:
         return ""
     if not injection_is_real and injection_in_doubt(times, wanted.tracer, wanted.window):

@@ -15,7 +15,7 @@ from petvit.tracers import CONSOLE_DEFAULT, TRACERS
 
 
 @dataclass(frozen=True)
-class Glance:
+class SeriesSummary:
     """One series. `patient` and `day` are for matching it to a table, and must not be written."""
 
     file: Path
@@ -27,8 +27,11 @@ class Glance:
     looks_usable: bool  # corrected and late, by this header
 
 
-def glance(files: Sequence[str | Path]) -> list[Glance]:
-    """If the first, middle and last files are of one series, so is the folder."""
+def glance(files: Sequence[str | Path]) -> list[SeriesSummary]:
+    """Summarise the series among some files.
+
+    If the first, middle and last files are of one series, the others are not opened.
+    """
     picks = sorted({0, len(files) // 2, len(files) - 1}) if files else []
     some = [_read(Path(files[at])) for at in picks]
     if None in some or len({each.uid for each in some if each}) > 1:
@@ -36,8 +39,8 @@ def glance(files: Sequence[str | Path]) -> list[Glance]:
     return list({each.uid: each for each in some if each}.values())
 
 
-def _read(path: Path) -> Glance | None:
-    with suppress(ScanError), readable():  # whatever it is, it is no image
+def _read(path: Path) -> SeriesSummary | None:
+    with suppress(ScanError), readable():  # a file that cannot be parsed is no image
         if not path.is_file() or not is_dicom_file(path):
             return None
         check_deflated([path])
@@ -47,7 +50,7 @@ def _read(path: Path) -> Glance | None:
             early = header.is_described_as_early
             if delay is not None:
                 early = delay < 60 * TRACERS.get(tracer, TRACERS[CONSOLE_DEFAULT]).earliest
-            return Glance(
+            return SeriesSummary(
                 file=path,
                 uid=header.uid,
                 patient=header.patient[0],

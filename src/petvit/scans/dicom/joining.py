@@ -17,10 +17,10 @@ _LONGEST_PAUSE_S, _LONGEST_PAUSE_AFTER_LONG_FRAME_S = 360, 60
 
 
 def whole_scans(found: list[Series]) -> list[Series]:
-    """Replace each run of like PET series that follow one another in time by a single series."""
+    """Merge PET series that are consecutive frames of one reconstruction into one series each."""
     # Two reconstructions overlap in time, and may then be told apart by description or length.
     ways: list[Callable[[Series], Hashable]] = [
-        _likeness,
+        _reconstruction_key,
         lambda series: _FRAME_NUMBER.sub("", series.header.description),
         lambda series: series.planes[0].duration,
     ]
@@ -44,8 +44,8 @@ def _grouped(group: list[Series], key: Callable[[Series], Hashable]) -> list[lis
     return [*parts.values()]
 
 
-def _likeness(series: Series) -> Hashable:
-    """What the frames of one reconstruction share. A frame that lacks a slice must still match."""
+def _reconstruction_key(series: Series) -> Hashable:
+    """What all frames of one reconstruction share, even a frame that lacks a slice."""
     header, first = series.header, series.planes[0]
     shared = replace(header, uid="", number=0, description="", injection_clock=None)
     grid = first.source.shape, tuple(first.steps.round(2).ravel())

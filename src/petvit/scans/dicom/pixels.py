@@ -23,12 +23,12 @@ from petvit.scans.dicom import decoder
 
 _KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _JPEG = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
-_OPENS = (
+_SUPPORTED = (
     *uid.UncompressedTransferSyntaxes,
     *(uid.RLELossless, uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLossless),
     *(uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000),
 )
-# libjpeg returns an image even when it has lost its way, and only prints this.
+# libjpeg still returns an image for corrupt data, and only prints this.
 _CORRUPT = re.compile(rb"Corrupt JPEG data: (?![12] extraneous)")
 
 
@@ -57,14 +57,17 @@ def pixel_source(path: Path, file: Dataset) -> PixelSource:
 
 
 def read_pixels(planes: Sequence[tuple[PixelSource, int]], name: str) -> list[np.ndarray]:
-    """The rows and columns of some planes, each given by its file and its index there."""
+    """The stored values (rows, columns) of planes, each given by its file and its index there.
+
+    `name` is what errors call the series.
+    """
     subject = f"a file of {name}"
     for source, _ in planes:
         bits = source.options.get("bits_allocated")
         if source.offset is None or not isinstance(bits, int):
             raise ScanError(f"{subject} is {DAMAGED}")
     packed = [(source, index) for source, index in planes if source.syntax in _JPEG]
-    decoded = iter(_decode_apart(packed, subject) if packed else [])
+    decoded = iter(_decode_in_subprocess(packed, subject) if packed else [])
     try:
         return [
             next(decoded) if source.syntax in _JPEG else _decode(source, index, subject)
@@ -75,7 +78,7 @@ def read_pixels(planes: Sequence[tuple[PixelSource, int]], name: str) -> list[np
 
 
 def _decode(source: PixelSource, index: int, subject: str) -> np.ndarray:
-    if source.syntax not in _OPENS:
+    if source.syntax not in _SUPPORTED:
         raise ScanError(_unsupported(subject))
     needed = (index + 1) * source.shape[0] * source.shape[1] * source.options["bits_allocated"] // 8
     if source.syntax != uid.RLELossless and source.length < needed:
@@ -91,7 +94,9 @@ def _inflated(path: Path) -> Dataset:
     return pydicom.dcmread(path, force=True)
 
 
-def _decode_apart(planes: Sequence[tuple[PixelSource, int]], subject: str) -> list[np.ndarray]:
+def _decode_in_subprocess(
+    planes: Sequence[tuple[PixelSource, int]], subject: str
+) -> list[np.ndarray]:
     """Decode in another process: GDCM prints to the terminal, and aborts on some damaged files."""
     jobs = [(str(s.path), s.offset, s.syntax, index, s.options) for s, index in planes]
     done = subprocess.run(
@@ -106,7 +111,9 @@ def _decode_apart(planes: Sequence[tuple[PixelSource, int]], subject: str) -> li
     if decoder.STARTED not in done.stderr:
         raise OSError(0, "the JPEG decoder did not start; reinstall petvit")
     for source, _ in planes:
-        plugins = get_decoder(source.syntax).available_plugins if source.syntax in _OPENS else ()
+        plugins = (
+            get_decoder(source.syntax).available_plugins if source.syntax in _SUPPORTED else ()
+        )
         is_12_bit = source.syntax == uid.JPEGExtended12Bit and source.options["bits_allocated"] > 8
         if is_12_bit and "pylibjpeg" not in plugins:
             raise ScanError(f"{subject} is compressed as lossy 12-bit JPEG; install petvit[jpeg]")

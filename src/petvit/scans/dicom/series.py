@@ -19,8 +19,8 @@ from petvit.scans.dicom.attributes import Attributes, frames_of
 from petvit.scans.dicom.deflated import check_deflated
 from petvit.scans.dicom.pixels import PixelSource, pixel_source
 from petvit.scans.labels import TracerLabel
+from petvit.scans.recording import MODALITIES
 
-_MODALITIES = {"PT": "PET", "MR": "MRI", "CT": "CT"}
 _UNCORRECTED = re.compile(r"(?<![a-z])(nac|no[nt]?[\W_]?(ac|attn)|uncorr\w*)(?![a-z])", re.I)
 _EARLY = re.compile(r"early|perfusion", re.IGNORECASE)
 _RECONSTRUCTION = ("ReconstructionMethod", "ConvolutionKernel", "Units", "CorrectedImage")
@@ -40,7 +40,7 @@ class Plane:
     start: float | None  # seconds, on the scanner's clock
     duration: float
     reference: float  # DICOM's FrameReferenceTime
-    counters: tuple[float, ...]  # that rise with time
+    counters: tuple[float, ...]  # DICOM's indices that rise with time
 
     @property
     def rank(self) -> tuple[float, ...]:
@@ -75,7 +75,7 @@ class Header:
 class Series:
     header: Header
     planes: list[Plane]
-    paths: frozenset[Path] = frozenset()  # with those of any copies
+    paths: frozenset[Path] = frozenset()  # its files, duplicates included
 
     @cached_property
     def start(self) -> float | None:
@@ -108,7 +108,7 @@ def read_series(files: Sequence[Path]) -> list[Series]:
                 kinds = {*attributes.words("ImageType"), *attributes.words("SeriesType")}
                 if kinds & {"LOCALIZER", "REPROJECTION", "MIP"}:
                     break
-                slant = np.round(plane.steps.ravel(), 2) + 0.0
+                slant = np.round(plane.steps.ravel(), 2) + 0.0  # which turns -0.0 into 0.0
                 key = attributes.text("SeriesInstanceUID"), *plane.source.shape, *slant
                 if key not in headers:
                     headers[key] = header_of(attributes)
@@ -134,21 +134,17 @@ def planes_of(path: Path) -> Iterator[tuple[Attributes, Plane]]:
 
 
 def past_midnight(planes: list[Plane]) -> list[Plane]:
-    """Where the date is absent or does not change, the clock falls back by a day at midnight."""
-    latest = max(plane.start or 0 for plane in planes)
+    """Add a day to planes taken after midnight, for headers whose date does not change."""
+    earliest = max(plane.start or 0 for plane in planes) - _DAY / 2
     return [
-        replace(p, start=p.start + _DAY)
-        if p.start is not None and p.start < latest - _DAY / 2
-        else p
+        p if p.start is None or p.start >= earliest else replace(p, start=p.start + _DAY)
         for p in planes
     ]
 
 
 def header_of(attributes: Attributes) -> Header:
-    description, corrections = (
-        attributes.text("SeriesDescription"),
-        attributes.words("CorrectedImage"),
-    )
+    description = attributes.text("SeriesDescription")
+    corrections = attributes.words("CorrectedImage")
     if corrections:
         attenuation_corrected = "ATTN" in corrections
     elif stated := attributes.text("AttenuationCorrected"):
@@ -169,7 +165,7 @@ def header_of(attributes: Attributes) -> Header:
         patient=(attributes.text("PatientID"), attributes.text("PatientName")),
         day=attributes.day("StudyDate"),
         description=description,
-        modality=_MODALITIES.get(attributes.text("Modality"), ""),
+        modality=MODALITIES.get(attributes.text("Modality"), ""),
         frame_of_reference=attributes.text("FrameOfReferenceUID"),
         is_original="ORIGINAL" in attributes.words("ImageType"),
         reconstruction=tuple(map(attributes.text, _RECONSTRUCTION)),

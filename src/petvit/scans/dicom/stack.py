@@ -17,7 +17,7 @@ _PLANES_AT_ONCE = 256
 
 
 def stack(series: Series) -> Recording:
-    """Planes are placed by position, never by name or number. A tilted gantry gives a shear."""
+    """Arrange a series' planes into frames by position and time. A tilted gantry gives a shear."""
     first, header = series.planes[0], series.header
     name = f"DICOM series {header.number}"
     normal = np.cross(*first.steps)
@@ -94,7 +94,7 @@ def _without_copies(slices: list[list[Plane]], name: str) -> list[list[Plane]]:
 
 
 def _even_levels(levels: np.ndarray, is_ct: bool, name: str) -> np.ndarray:
-    """CT is often taken at two spacings, and is put on an even one. Elsewhere a gap is a loss."""
+    """Evenly spaced slice positions in mm. A CT may be uneven; otherwise a gap is a lost slice."""
     gaps = np.diff(levels)
     usual = float(np.median(gaps))
     if abs(gaps - usual).max() < 0.1 * usual:
@@ -136,7 +136,7 @@ def _is_scaled_by_mapping(planes: list[Plane], name: str) -> bool:
 
 
 def _values(planes: list[Plane], is_mapped: bool, name: str) -> np.ndarray:
-    """Every plane has a scale of its own, which may be far too small for an integer image."""
+    """The planes' scaled values as float32 (planes, rows, columns). Each has its own scale."""
     values = np.array(read_pixels([(p.source, p.index) for p in planes], name), np.float32)
     scales = np.array([p.mapping if is_mapped else p.rescale for p in planes], np.float32)
     values *= scales[:, :1, None]
