@@ -2,6 +2,7 @@
 
 import re
 import signal
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,71 +23,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Scans = Annotated[
-    list[Path],
-    Argument(
-        metavar="SCAN...|COHORT", help="NIfTI, Analyze or ECAT files, DICOM folders, or one table."
-    ),
-]
-Cohort = Annotated[Path, Argument(metavar="COHORT", help="A table: subject, pet, tracer, label.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="The model folder of a run.")]
-Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
-Tracer = Annotated[str | None, Option(help=f"One of {', '.join(TRACERS)}.")]
-T1 = Annotated[list[Path] | None, Option("--t1", metavar="SCAN", help="A T1 MRI; one per scan.")]
-CT = Annotated[list[Path] | None, Option("--ct", metavar="SCAN", help="A head CT; one per scan.")]
-Orientation = Annotated[
-    str | None,
-    Option(metavar="LAS|RAS|...", help="Where the voxel axes point, if a file does not record it."),
-]
-Positive = Annotated[str | None, Option(metavar="CLASS", help="The disease class.")]
-Control = Annotated[
-    str | None, Option(metavar="CLASS", help="The healthy class, which z-scores start from.")
-]
-Recipe = Annotated[str, Option(metavar="NAME|FILE.toml", help="The settings to start from.")]
-Settings = Annotated[
-    list[str] | None,
-    Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
-]
-Features = Annotated[bool, Option("--features", help="Also write features.npz.")]
-People = Annotated[int, Option(min=1, help="How many people; half have AD.")]
-Jobs = Annotated[int | None, Option(min=1, help="Cores to use.  [default: all]")]
-Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:N.")]
-Cache = Annotated[
-    Path | None, Option(metavar="DIR", help="Where work is kept.  [default: in the output]")
-]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask cluster for preprocessing and features.")
-]
-Tables = Annotated[
-    list[Path] | None,
-    Option("--table", metavar="FILE", help="Diagnoses or covariates; repeatable."),
-]
-Label = Annotated[
-    str | None, Option(metavar="conversion|diagnosis|COLUMN", help="What the classes are.")
-]
-Columns = Annotated[
-    list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="Your own name for subject, date, diagnosis..."),
-]
-Meanings = Annotated[
-    list[str] | None,
-    Option("--meaning", metavar="'WORDS=CLASS'", help="What a diagnosis means; repeatable."),
-]
-Keep = Annotated[
-    list[str] | None,
-    Option("--keep", metavar="COLUMN", help="Bring a column that was left behind; repeatable."),
-]
-Dates = Annotated[str | None, Option(metavar="ORDER", help="day-first, month-first or year-first.")]
-Level = Annotated[
-    int | None, Option(min=0, max=4, help="ADNI's processing level.  [default: the commonest]")
-]
-Horizon = Annotated[float, Option(help="Months within which MCI-c converts.")]
-Tolerance = Annotated[float, Option(help="Months of leeway around the horizon.")]
-KeepReverters = Annotated[
-    bool, Option("--keep-reverters", help="Keep people whose diagnosis went back.")
-]
-Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
-
 
 def _version(wanted: bool) -> None:
     if wanted:
@@ -105,216 +41,158 @@ def _main(
     pass
 
 
-@app.command()
-def demo(
-    output: Output = Path("petvit-demo"),
-    tracer: Tracer = "fdg",
-    people: People = 60,
-    recipe: Recipe = "default",
-    settings: Settings = None,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """Simulate a small cohort, then run it."""
-    _call("demo", **locals())
+def _option(kind: Any, text: str, *flags: str, default: Any = None, **more: Any) -> Parameter:
+    """An option of some `kind` with its help `text`. By default its flag is its name."""
+    annotation = Annotated[kind, Option(*flags, help=text, **more)]
+    return Parameter("option", Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-@app.command()
-def run(
-    cohort: Annotated[
-        Path,
-        Argument(
-            metavar="COHORT|FOLDER", help="A table: subject, pet, tracer, label. Or a folder."
-        ),
-    ],
-    output: Output,
-    tracer: Tracer = None,
-    positive: Positive = None,
-    control: Control = None,
-    orientation: Orientation = None,
-    recipe: Recipe = "default",
-    settings: Settings = None,
-    fold: Annotated[
-        int | None,
-        Option(min=0, metavar="K", help="Train only this fold, for a later call to gather."),
-    ] = None,
-    features: Features = False,
-    tables: Tables = None,
-    label: Label = None,
-    columns: Columns = None,
-    meanings: Meanings = None,
-    keep: Keep = None,
-    dates: Dates = None,
-    level: Level = None,
-    horizon: Horizon = HORIZON_MONTHS,
-    tolerance: Tolerance = TOLERANCE_MONTHS,
-    keep_reverters: KeepReverters = False,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """From scans to cross-validation, a model and a report."""
-    _call("run", **locals())
+def _argument(kind: Any, text: str, metavar: str | None = None) -> Parameter:
+    annotation = Annotated[kind, Argument(help=text, metavar=metavar)]
+    return Parameter("argument", Parameter.KEYWORD_ONLY, annotation=annotation)
 
 
-@app.command()
-def predict(
-    model: Model,
-    scans: Scans,
-    output: Output,
-    tracer: Tracer = None,
-    t1: T1 = None,
-    ct: CT = None,
-    orientation: Orientation = None,
-    settings: Settings = None,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """Probabilities for new scans; with labels, an external test."""
-    result = _call("predict", **locals())
-    raise typer.Exit(1 if len(result.failed) else 0)
+def _output(text: str, metavar: str = "DIR", default: Any = Parameter.empty) -> Parameter:
+    return _option(Path, text, "--output", "-o", metavar=metavar, default=default)
 
 
-@app.command()
-def preprocess(
-    scans: Scans,
-    output: Output,
-    tracer: Tracer = None,
-    t1: T1 = None,
-    ct: CT = None,
-    orientation: Orientation = None,
-    recipe: Recipe = "default",
-    settings: Settings = None,
-    features: Features = False,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """MNI images, regional values and quality checks only."""
-    result = _call("preprocess", **locals())
-    raise typer.Exit(1 if len(result.failed) else 0)
+_OUTPUT_HELP = "The folder to write to."
+_COHORT_HELP = "A table: subject, pet, tracer, label."
+_SCANS_HELP = "NIfTI, Analyze or ECAT files, DICOM folders, or one table."
+
+# Every argument and option, by the name that the Python functions give it.
+_PARAMETERS = {
+    "model": _argument(Path, "The model folder of a run.", "MODEL"),
+    "scans": _argument(list[Path], _SCANS_HELP, "SCAN...|COHORT"),
+    "cohort": _argument(Path, _COHORT_HELP, "COHORT"),
+    "folder": _argument(Path, "An ADNI download, a BIDS dataset, or any folder."),
+    "runs": _argument(list[Path], "Output folders of run; with --cohort, recipes.", "RUN..."),
+    "output": _output(_OUTPUT_HELP),
+    "tracer": _option(str, f"One of {', '.join(TRACERS)}."),
+    "t1": _option(list[Path], "A T1 MRI; one per scan.", "--t1", metavar="SCAN"),
+    "ct": _option(list[Path], "A head CT; one per scan.", "--ct", metavar="SCAN"),
+    "orientation": _option(
+        str, "Where the voxel axes point, if a file does not record it.", metavar="LAS|RAS|..."
+    ),
+    "positive": _option(str, "The disease class.", metavar="CLASS"),
+    "control": _option(str, "The healthy class, which z-scores start from.", metavar="CLASS"),
+    "recipe": _option(
+        str, "The settings to start from.", default="default", metavar="NAME|FILE.toml"
+    ),
+    "settings": _option(
+        list[str], "Change a setting; repeatable.", "--set", metavar="SECTION.KEY=VALUE"
+    ),
+    "fold": _option(int, "Train only this fold, for a later call to gather.", min=0, metavar="K"),
+    "features": _option(bool, "Also write features.npz.", "--features", default=False),
+    "tables": _option(
+        list[Path], "Diagnoses or covariates; repeatable.", "--table", metavar="FILE"
+    ),
+    "label": _option(str, "What the classes are.", metavar="conversion|diagnosis|COLUMN"),
+    "columns": _option(
+        list[str], "Your own name for subject, date, diagnosis...", "--column", metavar="ROLE=NAME"
+    ),
+    "meanings": _option(
+        list[str], "What a diagnosis means; repeatable.", "--meaning", metavar="'WORDS=CLASS'"
+    ),
+    "keep": _option(
+        list[str], "Bring a column that was left behind; repeatable.", metavar="COLUMN"
+    ),
+    "dates": _option(str, "day-first, month-first or year-first.", metavar="ORDER"),
+    "level": _option(int, "ADNI's processing level.  [default: the commonest]", min=0, max=4),
+    "horizon": _option(float, "Months within which MCI-c converts.", default=HORIZON_MONTHS),
+    "tolerance": _option(float, "Months of leeway around the horizon.", default=TOLERANCE_MONTHS),
+    "keep_reverters": _option(
+        bool, "Keep people whose diagnosis went back.", "--keep-reverters", default=False
+    ),
+    "people": _option(int, "How many people; half have AD.", default=40, min=1),
+    "sessions": _option(int, "Scans of each person.", default=1, min=1),
+    "effect": _option(
+        float, "The share of uptake lost (FDG, 0.11) or gained (amyloid, 0.6) in AD."
+    ),
+    "seed": _option(int, "Another seed gives other people.", default=0, min=0),
+    "jobs": _option(int, "Cores to use.  [default: all]", min=1),
+    "device": _option(str, "Where the network runs: auto, cpu, cuda or cuda:N.", default="auto"),
+    "cache": _option(Path, "Where work is kept.  [default: in the output]", metavar="DIR"),
+    "scheduler": _option(str, "A Dask cluster for preprocessing and features.", metavar="ADDRESS"),
+    "debug": _option(bool, "Show the traceback of an error.", "--debug", default=False),
+}
+_DISCOVERY = "tables label columns meanings keep dates level horizon tolerance keep_reverters"
+_EXECUTION = "jobs device cache scheduler"
 
 
-@app.command()
-def cohort(
-    folder: Annotated[Path, Argument(help="An ADNI download, a BIDS dataset, or any folder.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The table to write.")],
-    tracer: Tracer = None,
-    tables: Tables = None,
-    label: Label = None,
-    columns: Columns = None,
-    meanings: Meanings = None,
-    keep: Keep = None,
-    dates: Dates = None,
-    level: Level = None,
-    horizon: Horizon = HORIZON_MONTHS,
-    tolerance: Tolerance = TOLERANCE_MONTHS,
-    keep_reverters: KeepReverters = False,
-    debug: Debug = False,
-) -> None:
-    """From a folder of scans and its tables to a labelled cohort."""
-    _call("cohort", **locals())
+def _command(name: str, summary: str, parameters: str, **own: Parameter) -> None:
+    """Add a command that takes the named `_PARAMETERS`, or its `own` versions of them."""
+
+    def command(**arguments: Any) -> None:
+        result = _call(name, **arguments)
+        if name in ("predict", "preprocess") and len(result.failed):
+            raise typer.Exit(1)
+
+    available = _PARAMETERS | own
+    taken = [available[key].replace(name=key) for key in [*parameters.split(), "debug"]]
+    command.__signature__ = Signature(taken)  # type: ignore[attr-defined]
+    app.command(name, help=summary)(command)
 
 
-@app.command()
-def pretrain(
-    scans: Scans,
-    output: Output,
-    tracer: Tracer = None,
-    orientation: Orientation = None,
-    recipe: Recipe = "default",
-    settings: Settings = None,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """DINO on unlabelled scans; gives a reusable backbone."""
-    _call("pretrain", **locals())
-
-
-@app.command()
-def update(
-    model: Model,
-    cohort: Cohort,
-    output: Output,
-    tracer: Tracer = None,
-    orientation: Orientation = None,
-    settings: Settings = None,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """Add labelled scans to an ELM model, without retraining."""
-    _call("update", **locals())
-
-
-@app.command()
-def compare(
-    runs: Annotated[
-        list[Path],
-        Argument(metavar="RUN...", help="Output folders of run; with --cohort, recipes."),
-    ],
-    output: Output,
-    cohort: Annotated[
-        Path | None, Option(metavar="TABLE", help="Run each recipe on this cohort first.")
-    ] = None,
-    tracer: Tracer = None,
-    positive: Positive = None,
-    control: Control = None,
-    settings: Settings = None,
-    jobs: Jobs = None,
-    device: Device = "auto",
-    cache: Cache = None,
-    scheduler: Scheduler = None,
-    debug: Debug = False,
-) -> None:
-    """Runs side by side on the same people, with paired intervals."""
-    _call("compare", **locals())
-
-
-@app.command()
-def simulate(
-    output: Output,
-    tracer: Tracer = "fdg",
-    people: People = 40,
-    sessions: Annotated[int, Option(min=1, help="Scans of each person.")] = 1,
-    effect: Annotated[
-        float | None,
-        Option(help="The share of uptake lost (FDG, 0.11) or gained (amyloid, 0.6) in AD."),
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Another seed gives other people.")] = 0,
-    jobs: Jobs = None,
-    debug: Debug = False,
-) -> None:
-    """Make a cohort with known truth."""
-    _call("simulate", **locals())
-
-
-@app.command()
-def weights(
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Also copy them to this folder.")
-    ] = None,
-    recipe: Recipe = "default",
-    settings: Settings = None,
-    debug: Debug = False,
-) -> None:
-    """Download a recipe's weights, for nodes without internet."""
-    _call("weights", **locals())
+_command(
+    "demo",
+    "Simulate a small cohort, then run it.",
+    f"output tracer people recipe settings {_EXECUTION}",
+    output=_output(_OUTPUT_HELP, default=Path("petvit-demo")),
+    tracer=_PARAMETERS["tracer"].replace(default="fdg"),
+    people=_PARAMETERS["people"].replace(default=60),
+)
+_command(
+    "run",
+    "From scans to cross-validation, a model and a report.",
+    "cohort output tracer positive control orientation recipe settings fold features "
+    f"{_DISCOVERY} {_EXECUTION}",
+    cohort=_argument(Path, f"{_COHORT_HELP} Or a folder.", "COHORT|FOLDER"),
+)
+_command(
+    "predict",
+    "Probabilities for new scans; with labels, an external test.",
+    f"model scans output tracer t1 ct orientation settings {_EXECUTION}",
+)
+_command(
+    "preprocess",
+    "MNI images, regional values and quality checks only.",
+    f"scans output tracer t1 ct orientation recipe settings features {_EXECUTION}",
+)
+_command(
+    "cohort",
+    "From a folder of scans and its tables to a labelled cohort.",
+    f"folder output tracer {_DISCOVERY}",
+    output=_output("The table to write.", metavar="FILE"),
+)
+_command(
+    "pretrain",
+    "DINO on unlabelled scans; gives a reusable backbone.",
+    f"scans output tracer orientation recipe settings {_EXECUTION}",
+)
+_command(
+    "update",
+    "Add labelled scans to an ELM model, without retraining.",
+    f"model cohort output tracer orientation settings {_EXECUTION}",
+)
+_command(
+    "compare",
+    "Runs side by side on the same people, with paired intervals.",
+    f"runs output cohort tracer positive control settings {_EXECUTION}",
+    cohort=_option(Path, "Run each recipe on this cohort first.", metavar="TABLE"),
+)
+_command(
+    "simulate",
+    "Make a cohort with known truth.",
+    "output tracer people sessions effect seed jobs",
+    tracer=_PARAMETERS["tracer"].replace(default="fdg"),
+)
+_command(
+    "weights",
+    "Download a recipe's weights, for nodes without internet.",
+    "output recipe settings",
+    output=_output("Also copy them to this folder.", default=None),
+)
 
 
 def _call(command: str, debug: bool, **arguments: Any) -> Any:
