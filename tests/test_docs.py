@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 
 import petvit
 from petvit.cli import app
+from petvit.recipe import LEGACY_SETTINGS
 from petvit.storage.tables import write_table
 
 ROOT = Path(__file__).parents[1]
@@ -174,7 +175,8 @@ def test_every_python_example_is_run_above():
 def test_every_setting_is_listed_and_the_papers_values_are_the_recipes():
     listed = set(re.findall(r"`(\w+\.\w+)`", PAGES["recipes"].read_text()))
     sections = petvit.load_recipe().model_dump()
-    assert {f"{name}.{key}" for name, keys in sections.items() for key in keys} <= listed
+    settings = {f"{name}.{key}" for name, keys in sections.items() for key in keys}
+    assert settings - listed == LEGACY_SETTINGS.keys()
     for part in PAGES["papers"].read_text().split("--recipe ")[1:]:
         recipe, stated = (
             petvit.load_recipe(part[: part.index("`")]),

@@ -58,3 +58,13 @@ def test_every_setting_since_format_2_has_a_value_for_older_models():
     stored = json.loads((Path(__file__).parent / "models/format-2/model.json").read_text())
     known = recipe.parse_settings(stored["recipe"]).keys() | recipe.ADDED_SETTINGS.keys()
     assert known == recipe.parse_settings(load_recipe().model_dump()).keys()
+
+
+def test_legacy_settings_open_and_are_written_only_where_they_matter(tmp_path):
+    path = tmp_path / "old.toml"
+    path.write_text("[preprocess]\ntie_white_matter = false\nundo_smoothing = true")
+    old = load_recipe(path)
+    assert not old.preprocess.tie_white_matter and old.preprocess.undo_smoothing
+    path.write_text(old.to_toml())
+    assert load_recipe(path) == old and "undo_smoothing" not in path.read_text()
+    assert "tie_white_matter" not in load_recipe().to_toml()

@@ -31,6 +31,8 @@ ADDED_SETTINGS: dict[str, Any] = {"evaluate.control": "", "outcome.kind": "class
 An older model gets that value. Cache and checkpoint keys leave the setting out while it has that
 value, so adding one orphans nobody's work.
 """
+LEGACY_SETTINGS = {"preprocess.tie_white_matter": True, "preprocess.undo_smoothing": True}
+"""Settings that are no longer offered, with today's behaviour. Old models and recipes hold them."""
 _SHIPPED = Path(__file__).parent / "recipes"
 
 
@@ -254,7 +256,13 @@ class Recipe(_Section):
         return self.changed({key: path.resolve() for key, path in paths.items() if path.exists()})
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump())
+        """The recipe as a file's text. A legacy setting is written only if it changes anything."""
+        sections = self.model_dump()
+        for key, usual in LEGACY_SETTINGS.items():
+            section, name = key.split(".")
+            if sections[section][name] == usual:
+                del sections[section][name]
+        return tomli_w.dumps(sections)
 
 
 def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()) -> Recipe:
@@ -289,7 +297,7 @@ def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()
 def recipe_from(sections: Mapping[str, Any]) -> Recipe:
     """Return the default recipe, with the values in `sections` in place of its own."""
     defaults = tomllib.loads((_SHIPPED / "default.toml").read_text("utf-8"))
-    return _checked(_flat(defaults), _flat(sections))
+    return _checked(LEGACY_SETTINGS | _flat(defaults), _flat(sections))
 
 
 def stored_recipe(sections: Mapping[str, Any]) -> Recipe:
@@ -329,8 +337,9 @@ def _flat(sections: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(base: dict[str, Any], changes: dict[str, Any], together: bool = True) -> Recipe:
+    offered = base.keys() - LEGACY_SETTINGS.keys()
     problems = [
-        f"{key} is not a setting; the nearest is {get_close_matches(key, base, 1, 0)[0]}"
+        f"{key} is not a setting; the nearest is {get_close_matches(key, offered, 1, 0)[0]}"
         for key in changes
         if key not in base
     ]
