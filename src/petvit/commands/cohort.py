@@ -10,8 +10,8 @@ import pandas as pd
 
 from petvit.cohorts.rows import Table
 from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
-from petvit.discovery.options import Search, search_of
-from petvit.discovery.search import Gathered, gather, reason_counts
+from petvit.discovery.options import DiscoveryOptions, discovery_options
+from petvit.discovery.search import DiscoveredCohort, discover_cohort, reason_counts
 from petvit.errors import PetvitError, listing
 from petvit.storage.atomic import replacing
 from petvit.storage.files import write_text
@@ -86,7 +86,7 @@ def cohort(
         keep: Columns to bring along that would be left behind as identifying.
     """
     path = Path(output).expanduser().absolute()
-    search = search_of(
+    search = discovery_options(
         tables,
         label,
         tracer,
@@ -102,10 +102,10 @@ def cohort(
     if path.suffix.casefold() not in (".tsv", ".csv") or path.is_dir():
         raise PetvitError(f"the output is {path}; give a file that ends in .tsv or .csv")
     protect_tables(search, path)
-    return write_cohort(gather(Path(folder).expanduser(), search), path)
+    return write_cohort(discover_cohort(Path(folder).expanduser(), search), path)
 
 
-def protect_tables(search: Search, path: Path) -> None:
+def protect_tables(search: DiscoveryOptions, path: Path) -> None:
     """Raise if writing a cohort to `path` would overwrite a table that the `search` reads."""
     for table in search.tables:
         if isinstance(table, Path) and table.resolve() in (path.resolve(), _beside(path).resolve()):
@@ -116,12 +116,12 @@ def _beside(path: Path) -> Path:
     return path.with_name(f"{path.stem}.excluded{path.suffix}")
 
 
-def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
-    """Write the `gathered` cohort to `path`, and its exclusions beside it.
+def write_cohort(discovered: DiscoveredCohort, path: Path) -> CohortResult:
+    """Write the `discovered` cohort to `path`, and its exclusions beside it.
 
     A different file of that name may hold someone's edits, so it is kept under another name.
     """
-    beside, notes = _beside(path), list(gathered.notes)
+    beside, notes = _beside(path), list(discovered.notes)
     separator, start = "," if path.suffix.casefold() == ".csv" else "\t", path.parent.resolve()
 
     def text_of(table: pd.DataFrame) -> str:
@@ -130,14 +130,14 @@ def write_cohort(gathered: Gathered, path: Path) -> CohortResult:
 
         return table_text(table.map(relative), separator)
 
-    text = text_of(gathered.cohort)
+    text = text_of(discovered.cohort)
     with writing(path), replacing(path) as new:
         new.write_bytes(text.encode())
-        write_text(beside, text_of(gathered.exclusions))
+        write_text(beside, text_of(discovered.exclusions))
         if path.exists() and path.read_bytes() != text.encode():
             names = (path.with_name(f"{path.stem}.old-{n}{path.suffix}") for n in count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
             notes.append(f"The earlier file is now {kept.name}.")
     return CohortResult(
-        path, beside, gathered.cohort, gathered.exclusions, notes, gathered.understood
+        path, beside, discovered.cohort, discovered.exclusions, notes, discovered.understood
     )

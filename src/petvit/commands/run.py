@@ -12,8 +12,8 @@ from petvit.cohorts.reading import read_cohort
 from petvit.cohorts.rows import Table
 from petvit.commands.cohort import protect_tables, write_cohort
 from petvit.defaults import HORIZON_MONTHS, TOLERANCE_MONTHS
-from petvit.discovery.options import Search, search_of
-from petvit.discovery.search import Gathered, gather
+from petvit.discovery.options import DiscoveryOptions, discovery_options
+from petvit.discovery.search import DiscoveredCohort, discover_cohort
 from petvit.errors import PetvitError
 from petvit.execution.pools import Scheduler
 from petvit.execution.repeating import LastRun
@@ -111,7 +111,7 @@ def run(
             "--features needs a frozen network: a trained one has seen the scans, so any score "
             "made from its features would be inflated"
         )
-    search = search_of(
+    search = discovery_options(
         tables,
         label,
         tracer,
@@ -124,7 +124,7 @@ def run(
         meanings,
         keep,
     )
-    table, gathered = _table_of(cohort, search)
+    table, discovered = _table_of(cohort, search)
     folds = 0 if recipe.evaluate.abnormal or recipe.evaluate.by_site else recipe.evaluate.folds
     given = read_cohort(table, tracer, labelled=True, orientation=orientation, folds=folds)
     study = plan_study(given, recipe, outcome_of(recipe))
@@ -132,10 +132,10 @@ def run(
     initial = InitialEncoder.of(recipe, study.tracer, process_group, device)
     if fold is not None:
         return _train_fold(study, initial, workspace, fold)
-    if gathered:
+    if discovered:
         protect_tables(search, workspace.folder / "cohort.tsv")
         with workspace.claimed():
-            listed = write_cohort(gathered, workspace.folder / "cohort.tsv")
+            listed = write_cohort(discovered, workspace.folder / "cohort.tsv")
         workspace.say(str(listed))
         study.notes.append(
             f"{len(listed.exclusions)} scans or people of the folder and its tables are "
@@ -191,7 +191,7 @@ def _analyse(
     return write_study(everyone, networks, validation.scores, review, maps, model)
 
 
-def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
+def _table_of(cohort: Table, search: DiscoveryOptions) -> tuple[Table, DiscoveredCohort | None]:
     if isinstance(cohort, pd.DataFrame) or not Path(cohort).expanduser().is_dir():
         if search.tables or search.label or search.columns or search.meanings or search.keep:
             raise PetvitError(
@@ -199,10 +199,10 @@ def _table_of(cohort: Table, search: Search) -> tuple[Table, Gathered | None]:
                 "table"
             )
         return cohort, None
-    gathered = gather(Path(cohort).expanduser(), search)
-    if "label" not in gathered.cohort:
+    discovered = discover_cohort(Path(cohort).expanduser(), search)
+    if "label" not in discovered.cohort:
         raise PetvitError("the scans have no labels; give --table, and --label if it does not show")
-    return gathered.cohort, gathered
+    return discovered.cohort, discovered
 
 
 def _preprocessing(study: Study, workspace: Workspace) -> Preprocessing:

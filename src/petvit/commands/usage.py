@@ -34,8 +34,12 @@ def check_usage(command: str, given: dict[str, Any]) -> None:
     if "output" in given and command != "cohort":
         output_folder(given["output"], command)
     if command in ("run", "cohort"):
-        from petvit.discovery.options import search_of
+        from petvit.discovery.options import discovery_options
 
-        search_of(
-            **{name: given[name] for name in signature(search_of).parameters if name in given}
+        discovery_options(
+            **{
+                name: given[name]
+                for name in signature(discovery_options).parameters
+                if name in given
+            }
         )

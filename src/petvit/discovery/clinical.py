@@ -9,7 +9,7 @@ from petvit.cohorts.covariates import FOLLOW_UP
 from petvit.discovery.columns import SUBJECT_HEADERS
 from petvit.discovery.diagnoses import IGNORED, UNKNOWN, Wording, interpret, wording_key
 from petvit.discovery.layout import TableLayout, has_diagnosis, layout_of
-from petvit.discovery.options import Search
+from petvit.discovery.options import DiscoveryOptions
 from petvit.discovery.records import Record, Records
 from petvit.discovery.sheet import Sheet, read_sheet
 from petvit.errors import PetvitError, listing
@@ -62,7 +62,7 @@ class ClinicalTables:
 
 
 def read_clinical(
-    own: list[Sheet], search: Search, adni_scans: bool, have_levels: bool
+    own: list[Sheet], search: DiscoveryOptions, adni_scans: bool, have_levels: bool
 ) -> ClinicalTables:
     """Read the dataset's `own` tables and then the user's, and decide what each diagnosis means.
 
@@ -108,13 +108,13 @@ def read_clinical(
     return ClinicalTables(label, layouts, records, classes)
 
 
-def _default_label(sheets: list[Sheet], search: Search, adni_scans: bool) -> str:
+def _default_label(sheets: list[Sheet], search: DiscoveryOptions, adni_scans: bool) -> str:
     if any(sheet.texts("label") for sheet in sheets):
         return "label"
     return "diagnosis" if any(has_diagnosis(s, search, adni_scans) for s in sheets) else ""
 
 
-def _check_meanings(search: Search, wordings: set[Wording]) -> None:
+def _check_meanings(search: DiscoveryOptions, wordings: set[Wording]) -> None:
     """Refuse a `--meaning` that matches no row, since it is probably misspelt."""
     keys = {wording_key(text) for w in wordings for text in (w.text, w.in_adni)}
     if unmatched := [f'"{words}"' for words in search.meanings if wording_key(words) not in keys]:

@@ -9,7 +9,7 @@ from petvit.cohorts.entries import SPACES
 from petvit.cohorts.privacy import are_names, why_private
 from petvit.discovery import adni_tables
 from petvit.discovery.columns import COVARIATES, ROLES, SUBJECT_HEADERS, header_for
-from petvit.discovery.options import Search
+from petvit.discovery.options import DiscoveryOptions
 from petvit.discovery.sheet import Sheet
 from petvit.errors import PetvitError
 
@@ -63,14 +63,14 @@ def _abridged(names: list[str], most: int = 40) -> str:
     return ", ".join(names[:most]) + more
 
 
-def has_diagnosis(sheet: Sheet, search: Search, adni_scans: bool) -> bool:
+def has_diagnosis(sheet: Sheet, search: DiscoveryOptions, adni_scans: bool) -> bool:
     """Whether any row gives a diagnosis."""
     coded = adni_tables.is_adni_table(sheet, adni_scans) and adni_tables.coded_headers(sheet)
     return bool(coded or sheet.texts(header_for("diagnosis", sheet, search.columns)))
 
 
 def layout_of(
-    sheet: Sheet, search: Search, label: str, adni_scans: bool, found: set[str]
+    sheet: Sheet, search: DiscoveryOptions, label: str, adni_scans: bool, found: set[str]
 ) -> TableLayout:
     """Decide how each column is used. `found` names the cohort columns that the scans fill."""
     is_adni = adni_tables.is_adni_table(sheet, adni_scans)

@@ -20,7 +20,7 @@ Pairs = Mapping[str, str] | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class DiscoveryOptions:
     """The checked options of `petvit cohort`. Headers are spelt as `header_key` spells them."""
 
     tables: Sequence[Path | pd.DataFrame]
@@ -34,7 +34,7 @@ class Search:
     keep: Sequence[str]
 
 
-def search_of(
+def discovery_options(
     tables: Table | Sequence[Table] = (),
     label: str | None = None,
     tracer: str | None = None,
@@ -46,7 +46,7 @@ def search_of(
     keep_reverters: bool = False,
     meanings: Pairs = (),
     keep: Sequence[str] = (),
-) -> Search:
+) -> DiscoveryOptions:
     """Check the options of `petvit.cohort`, without opening any file."""
     listed = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else tables
     if dates and dates not in ORDERS:
@@ -56,7 +56,7 @@ def search_of(
     if not 0 <= tolerance < horizon:
         raise PetvitError("--tolerance must be 0 or more, and less than --horizon")
     label = header_key(label or "")
-    return Search(
+    return DiscoveryOptions(
         tables=[t if isinstance(t, pd.DataFrame) else Path(t).expanduser() for t in listed],
         label=label,
         tracer=tracer or "",

@@ -16,21 +16,23 @@ from petvit.discovery.found import FoundScan, pair_anatomy
 from petvit.discovery.labelling import Labelled, add_covariates, label_scans
 from petvit.discovery.levels import keep_one_level
 from petvit.discovery.names import may_be_name
-from petvit.discovery.options import Search
+from petvit.discovery.options import DiscoveryOptions
 from petvit.discovery.records import SCAN_DAY, NoSingleAnswer, Records, session_key
 from petvit.errors import PetvitError, listing
 from petvit.tracers import TRACERS, tracer_in, tracer_named
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class DiscoveredCohort:
+    """A cohort that was found in a folder, with what was left out and notes for the user."""
+
     cohort: pd.DataFrame  # its paths are absolute
     exclusions: pd.DataFrame
     notes: list[str]
     understood: list[str]  # lines on what was made of the tables' columns and diagnoses
 
 
-def gather(folder: Path, search: Search) -> Gathered:
+def discover_cohort(folder: Path, search: DiscoveryOptions) -> DiscoveredCohort:
     """Find a folder's scans, and give them labels and covariates from the tables."""
     if not folder.is_dir():
         raise PetvitError(f"{folder} is not a folder")
@@ -64,7 +66,7 @@ def gather(folder: Path, search: Search) -> Gathered:
     understood = clinical.described(scan.person for scan in candidates)
     if not labelled:
         raise PetvitError("\n".join([_nothing_left(scans, exclusions, clinical), *understood]))
-    return Gathered(_cohort(labelled, tracer, is_adni), exclusions, notes, understood)
+    return DiscoveredCohort(_cohort(labelled, tracer, is_adni), exclusions, notes, understood)
 
 
 def _no_scan(folder: Path) -> str:

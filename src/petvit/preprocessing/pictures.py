@@ -14,7 +14,7 @@ _BRAIN, _VENTRICLES = (255, 150, 0), (0, 170, 255)
 
 
 def registration_picture(pet: np.ndarray, anatomy: np.ndarray | None = None) -> bytes:
-    """A WebP picture of a head on the MNI grid, over its T1 or CT. Its left is on the left."""
+    """A WebP picture of a PET on the MNI grid, above any T1 or CT. Left is shown on the left."""
     rows = [_row(pet / max(float(np.quantile(pet[tissues().brain], 0.99)), 1e-30))]
     if anatomy is not None:  # cut close to the skull, since an MRI or CT would show the face
         rows.append(_row(anatomy * (surroundings(0)[1] < 10)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from petvit.brain.atlas import REFERENCE_VOIS, centiloid_voi
 from petvit.brain.grid import MNI
-from petvit.brain.tissues import brain_mask
+from petvit.brain.tissues import brain_mask, tissues
 from petvit.errors import PetvitError, ScanError
 from petvit.recipe import Preprocess
 from petvit.scans.identity import digest
@@ -33,6 +33,21 @@ def reference_region(settings: Preprocess, tracer: str) -> Reference:
     if name == "global":
         return Reference("whole brain", brain_mask())
     return Reference(name.replace("_", " "), centiloid_voi(REFERENCE_VOIS[name]))
+
+
+def scale_to_usual(settings: Preprocess, tracer: str) -> float:
+    """A healthy brain's SUVR with the settings' reference, over that with the tracer's usual one.
+
+    The display window of slices is scaled by this. It comes from the template, not from any scan,
+    so it is the same in every fold.
+    """
+    t, family = tissues(), TRACERS[tracer].family
+    white = t.white + t.cerebellar_white
+    healthy = t.grey + family.white_to_grey * white + family.brainstem_to_grey * t.brainstem
+    healthy = MNI.smooth(healthy, 10)
+    usual = reference_region(settings.model_copy(update={"reference": "auto"}), tracer)
+    own = reference_region(settings, tracer)
+    return float(healthy[usual.mask].mean() / max(healthy[own.mask].mean(), 0.05))
 
 
 @lru_cache(1)

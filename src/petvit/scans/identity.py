@@ -93,6 +93,7 @@ def dicom_tracer(source: Source) -> str:
 
 
 def is_dicom(source: Source) -> bool:
+    """Whether a scan is a DICOM file, or a folder that holds one at any depth."""
     with suppress(ScanError), readable():
         if isinstance(source, Path):
             files = map(Path, file_names(source, deep=True)) if source.is_dir() else [source]

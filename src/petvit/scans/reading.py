@@ -80,7 +80,7 @@ def read_scan(
 
 
 def pet_series(stored: StoredImage, tracer: str = "") -> Series:
-    """The DICOM series that would be read."""
+    """The DICOM series of a located image that `read_pet` would choose for the `tracer`."""
     return _series(stored, SeriesQuery("PET", tracer))
 
 

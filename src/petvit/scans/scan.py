@@ -41,7 +41,7 @@ class Frames:
 
 
 def runs_of(weights: np.ndarray, most: int) -> list[np.ndarray]:
-    """Split the indices of frames into at `most` so many consecutive runs of similar weight."""
+    """Split the indices of frames into consecutive runs of similar weight, `most` at the most."""
     middles = (np.cumsum(weights) - weights / 2) / weights.sum()
     runs = (middles * most).astype(int)
     return np.split(np.arange(len(weights)), np.flatnonzero(np.diff(runs)) + 1)

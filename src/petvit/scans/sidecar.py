@@ -34,7 +34,7 @@ _SUFFIXES = {"T1w": "MR", "T2w": "MR", "FLAIR": "MR", "ct": "CT"}
 
 
 def read_sidecar(path: Path, names: tuple[str, ...] = FIELDS) -> dict[str, Any]:
-    """The named BIDS fields of an image. Nearer sidecars override farther ones, and its name."""
+    """An image's BIDS fields. Sidecars override its name, and nearer ones the farther."""
     entities, suffix = name_parts(path.name)
     fields: dict[str, Any] = {}
     if suffix in _SUFFIXES and entities:
@@ -72,6 +72,7 @@ def with_sidecar(recording: Recording, path: Path) -> Recording:
 
 
 def is_uncorrected(fields: dict[str, Any]) -> bool:
+    """Whether a sidecar's fields say that there was no attenuation correction."""
     correction = str(fields.get("AttenuationCorrection", "")).casefold()
     return bool(re.match(r"(no|none|nac|false|uncorrected|not (applied|corrected))\b", correction))
 

@@ -18,7 +18,7 @@ from petvit.features.inside import watching_attention
 from petvit.features.registry import IMAGE_BLOCKS
 from petvit.features.slices import Slicer
 from petvit.features.votes import SliceReader
-from petvit.preprocessing.windows import scale_to_usual
+from petvit.preprocessing.reference import scale_to_usual
 from petvit.recipe import Recipe
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.cache import key_of, write_arrays

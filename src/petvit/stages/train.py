@@ -159,7 +159,7 @@ class Trainers:
                 self.process_group.share(job.batch_size)
                 with self._progress(title) as on_step:
                     try:
-                        loop.train(self.process_group.announce(job), self.process_group, on_step)
+                        loop.train(self.process_group.broadcast(job), self.process_group, on_step)
                     except BaseException:
                         abandon()
                         raise

@@ -1,4 +1,4 @@
-"""Bytes, text and JSON, written atomically; and how to tell whether a file has changed."""
+"""Write bytes, text and JSON atomically, and tell whether a file has changed."""
 
 import hashlib
 import json
@@ -28,6 +28,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def file_hash(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

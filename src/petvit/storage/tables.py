@@ -79,6 +79,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def table_text(table: pd.DataFrame, separator: str = "\t") -> str:
+    """A table as delimited text, with cells that a spreadsheet would run as formulas escaped."""
     safe = table.rename(columns=_escape)
     for at, (_, column) in enumerate(table.items()):
         if not pd.api.types.is_numeric_dtype(column):

@@ -20,6 +20,7 @@ _Shapes = tuple[tuple[int, int], ...]  # for each size of crop: the crops, and t
 
 
 def require_plain_vit(network: Any, name: str) -> None:
+    """Refuse a network that `class_tokens` cannot run. `name` is what the error calls it."""
     if not (
         type(network) is VisionTransformer
         and network.cls_token is not None

@@ -42,7 +42,7 @@ class ProcessGroup:
             distributed.all_reduce(values)
         return values
 
-    def announce(self, job: Any) -> Any:
+    def broadcast(self, job: Any) -> Any:
         """Broadcast rank 0's job, and return it on every process."""
         box = [job]
         if self.size > 1:
@@ -53,7 +53,7 @@ class ProcessGroup:
 def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object]) -> ProcessGroup:
     """Set up this process's place in the group, on the `device` that the user named.
 
-    Under torchrun, only rank 0 returns. The others call `work` on each job that it announces, and
+    Under torchrun, only rank 0 returns. The others call `work` on each job that it broadcasts, and
     then exit.
     """
     size = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
@@ -71,7 +71,7 @@ def join_process_group(device: str, work: Callable[[Any, ProcessGroup], object])
         atexit.register(_shut_down, process_group)
     if process_group.rank:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no handler could run while it waits
-        while (job := process_group.announce(None)) is not None:
+        while (job := process_group.broadcast(None)) is not None:
             work(job, process_group)
         raise SystemExit(0)
     return process_group
@@ -84,7 +84,7 @@ def _control() -> Any:
 
 def _shut_down(process_group: ProcessGroup) -> None:
     if process_group.rank == 0:
-        process_group.announce(None)
+        process_group.broadcast(None)
     distributed.destroy_process_group()
 
 
