@@ -25,7 +25,11 @@ Settings = Mapping[str, Any] | Iterable[str]
 """Changes to a recipe: `{"slices.stride": 4}` or `["slices.stride=4"]`."""
 
 REFERENCES = ("auto", "global", "whole_cerebellum", "cerebellar_grey", "pons")
-ADDED_SETTINGS: dict[str, Any] = {"evaluate.control": "", "outcome.kind": "class"}
+ADDED_SETTINGS: dict[str, Any] = {
+    "preprocess.harmonise": False,
+    "evaluate.control": "",
+    "outcome.kind": "class",
+}
 """Each setting that 0.3 lacked, with the value under which petvit does what it did without it.
 
 An older model gets that value. Cache and checkpoint keys leave the setting out while it has that
@@ -107,7 +111,13 @@ class Preprocess(_Section):
     reference: Annotated[str, AfterValidator(_reference)]
     smoothing_mm: float = Field(ge=0, le=20)
     undo_smoothing: bool
+    harmonise: bool
     window_minutes: _Range
+
+    @property
+    def harmonises(self) -> bool:
+        """Whether scans are brought to one resolution. Partial volume correction replaces that."""
+        return self.harmonise and not self.pvc
 
     @property
     def reference_mask(self) -> Path | None:
@@ -290,8 +300,16 @@ def load_recipe(recipe: str | Path | Recipe = "default", settings: Settings = ()
                 f"{path} extends {base!r}, which is not one of: {', '.join(sorted(shipped))}"
             )
         start = load_recipe(base) if base else recipe_from({})
+        if not base and path.parent != _SHIPPED and _is_whole(sections):
+            start = start.changed(ADDED_SETTINGS)
         recipe = start.changed(sections).within(path.parent)
     return recipe.changed(settings).within(Path())
+
+
+def _is_whole(sections: Mapping[str, Any]) -> bool:
+    """Whether a recipe has every setting of 0.3, as a run's own does. It takes no new default."""
+    stated = LEGACY_SETTINGS | ADDED_SETTINGS | _flat(sections)
+    return stated.keys() >= _flat(recipe_from({}).model_dump()).keys()
 
 
 def recipe_from(sections: Mapping[str, Any]) -> Recipe:

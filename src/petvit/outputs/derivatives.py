@@ -17,6 +17,7 @@ from petvit.model.model import Model
 from petvit.outputs.notes import notes_on
 from petvit.outputs.results import PreprocessResult
 from petvit.preprocessing.reference import reference_region
+from petvit.preprocessing.smoothing import COMMON_MM
 from petvit.recipe import Preprocess
 from petvit.stages.preprocessed import FILES, PreprocessedScan, entries_of
 from petvit.storage.cache import key_of
@@ -124,6 +125,7 @@ def file_names(prefix: str, tracer: str) -> dict[str, str]:
 
 
 def _sidecar(scan: PreprocessedScan, settings: Preprocess) -> dict[str, object]:
+    earlier_mm = 0 if settings.harmonises else scan.entry.smoothed_mm
     return {
         "TracerName": scan.entry.tracer,
         "Units": "1",
@@ -135,7 +137,8 @@ def _sidecar(scan: PreprocessedScan, settings: Preprocess) -> dict[str, object]:
         "PartialVolumeCorrection": f"Müller-Gärtner, {settings.psf_mm:g} mm"
         if settings.pvc
         else "none",
-        "SmoothingFWHM": max(settings.smoothing_mm, scan.entry.smoothed_mm),
+        "HarmonisedFWHM": COMMON_MM if settings.harmonises else None,
+        "SmoothingFWHM": max(settings.smoothing_mm, earlier_mm),
         "Simulated": scan.entry.simulated,
     }
 

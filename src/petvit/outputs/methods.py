@@ -6,6 +6,7 @@ from pathlib import Path
 from petvit.estimators.kinds import in_a_sentence
 from petvit.evaluation.scores import RESAMPLES
 from petvit.preprocessing.reference import reference_region
+from petvit.preprocessing.smoothing import COMMON_MM
 from petvit.recipe import Recipe
 
 _SOURCES = {
@@ -46,6 +47,11 @@ def _preprocessing(recipe: Recipe, tracer: str) -> list[str]:
         sentences.append(
             "Partial volume was corrected (Müller-Gärtner 1992) with tissue maps from the T1 and a "
             f"point spread function of {p.psf_mm:g} mm."
+        )
+    if p.harmonises:
+        sentences.append(
+            "Each scan's resolution was estimated from its power spectrum, and brought to "
+            f"{COMMON_MM} mm FWHM."
         )
     smoothed = f", smoothed to {p.smoothing_mm:g} mm FWHM" if p.smoothing_mm else ""
     region = reference_region(p, tracer).name.replace("the user's", "study's own")

@@ -25,7 +25,7 @@ def mark_padding(scan: Scan, bright: float) -> Scan:
         return Scan(voxels, scan.affine)
     parts, _ = ndimage.label(np.pad(empty, 1, constant_values=True))
     outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole may be a lesion
-    padding = outside & _nearest(near_bright, empty)
+    padding = outside & nearest_values(near_bright, empty)
     # The voxels next to it go too: resampling has usually mixed them with the padding.
     return Scan(np.where(padding | _beside(padding), np.nan, voxels), scan.affine)
 
@@ -37,7 +37,7 @@ def fill_edges(warped: np.ndarray) -> np.ndarray:
     """
     missing = np.isnan(warped)
     if (missing & brain_mask()).any():
-        warped = np.where(brain_mask(), _nearest(warped, missing), warped)
+        warped = np.where(brain_mask(), nearest_values(warped, missing), warped)
     return np.nan_to_num(warped)
 
 
@@ -51,7 +51,7 @@ def _beside(mask: np.ndarray) -> np.ndarray:
     return near
 
 
-def _nearest(voxels: np.ndarray, missing: np.ndarray) -> np.ndarray:
+def nearest_values(voxels: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Each missing voxel takes the value of the nearest that is not."""
     indices = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
     return voxels[tuple(indices)]

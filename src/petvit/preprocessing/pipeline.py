@@ -18,7 +18,9 @@ from petvit.preprocessing.fingerprint import fingerprint
 from petvit.preprocessing.partial_volume import model_spill
 from petvit.preprocessing.pet import Normalised, Pet
 from petvit.preprocessing.reference import reference_region
-from petvit.preprocessing.smoothing import undo_smoothing
+from petvit.preprocessing.resolution import estimate_resolution
+from petvit.preprocessing.scatter import residual_scatter
+from petvit.preprocessing.smoothing import harmonising_change, undo_smoothing
 from petvit.preprocessing.suvr import compute_grey_suvr, compute_suvr
 from petvit.recipe import Preprocess
 from petvit.scans.scan import Frames, Scan
@@ -72,6 +74,7 @@ def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None) -> Normali
     """Add SUVR, any Centiloid value and any tissue maps to a registration that passed."""
     settings, warp, sharp = pet.settings, registered.warp, registered.warped
     reference = reference_region(settings, pet.tracer).mask
+    resolution = estimate_resolution(pet.mean, warp, registered.warped)
     remaining_mm = after_mm = np.sqrt(max(settings.smoothing_mm**2 - pet.smoothed_mm**2, 0))
     if settings.undo_smoothing and pet.smoothed_mm:
         template_ml = brain_mask().sum() * 8 / 1000  # the warp stretches the earlier smoothing too
@@ -86,10 +89,14 @@ def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None) -> Normali
         spill = model_spill(pet.mean, t1, np.hypot(settings.psf_mm, pet.smoothed_mm))
         other, grey = carried(spill.other), carried(spill.grey)
         suvr = compute_grey_suvr(registered.warped, other, grey, reference, remaining_mm)
+    elif settings.harmonises:  # the estimate includes any `smoothed_mm`
+        change = harmonising_change(pet.mean, warp, resolution.fwhm_mm)
+        suvr = compute_suvr(registered.warped + change, reference, settings.smoothing_mm)
     else:
         suvr = compute_suvr(sharp, reference, after_mm)
     qc_metrics, maps = registered.qc_metrics | centiloid_metrics(sharp, pet.tracer), None
     qc_metrics["reference_level"] = suvr.reference_level
+    qc_metrics |= resolution.qc_metrics() | {"scatter": residual_scatter(pet.mean, warp)}
     if t1:
         white = t1.parts[Part.WHITE] + t1.parts[Part.BRAINSTEM]
         native = {"GM": t1.parts[GREY].sum(axis=0), "WM": white, "CSF": t1.parts[Part.CSF]}

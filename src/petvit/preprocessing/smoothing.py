@@ -1,12 +1,55 @@
-"""Undo a scan's earlier smoothing, so that all scans can be smoothed alike."""
+"""Bring scans to one smoothness, whatever their scanner and their earlier smoothing."""
 
 import numpy as np
 import torch
+from scipy import fft
 
-from petvit.preprocessing.registration.image import blur
+from petvit.brain.grid import FWHM_PER_SIGMA, MNI
+from petvit.preprocessing.coverage import nearest_values
+from petvit.preprocessing.registration.image import blur, crop
+from petvit.preprocessing.registration.warp import Warp
+from petvit.preprocessing.spectrum import distance_from_brain, missing_voxels
 from petvit.scans.scan import Scan
 
+COMMON_MM = 6
+"""The resolution (FWHM) that scans are harmonised to."""
+
+_DAMPING = 0.02  # so that deblurring amplifies no frequency by more than 3.6
+_MARGIN_MM = 20
 _ROUNDS = 4
+
+
+def harmonising_change(scan: Scan, warp: Warp, fwhm_mm: np.ndarray) -> np.ndarray:
+    """What to add to a scan on the MNI grid, for it to look as it would at `COMMON_MM`.
+
+    Sharper axes are blurred, and the others are deblurred by a Wiener filter. The scalp takes
+    part, so that it spills as far into the brain as on any other scanner.
+
+    Args:
+        scan: The scan in its own space.
+        warp: The transform that carried it to the MNI grid.
+        fwhm_mm: Its resolution along each array axis.
+    """
+    scan = crop(scan, warp.in_brain(), _MARGIN_MM)
+    voxels, spacing = scan.voxels, scan.grid.spacing
+    missing = missing_voxels(scan, distance_from_brain(scan.grid, warp))
+    if missing.any():  # a mask's edge would ring
+        voxels = nearest_values(voxels, missing)
+    excess = (fwhm_mm**2 - COMMON_MM**2) / FWHM_PER_SIGMA**2
+    excess += (spacing**2 - MNI.spacing**2) / 6  # resampling blurs large voxels more than small
+    ks = np.ix_(
+        *(np.pi * np.arange(n) / (n * mm) for n, mm in zip(voxels.shape, spacing, strict=True))
+    )
+    to_add = to_undo = np.ones((1, 1, 1), np.float32)
+    for k, variance in zip(ks, excess, strict=True):
+        transfer = np.exp(-abs(variance) * k**2 / 2, dtype=np.float32)
+        if variance > 0:
+            to_undo = to_undo * transfer
+        else:
+            to_add = to_add * transfer
+    gain = to_add * to_undo * (1 + _DAMPING) / (to_undo**2 + _DAMPING)
+    change = fft.idctn(fft.dctn(voxels) * (gain - 1)) * ~missing
+    return np.nan_to_num(warp.resample(Scan(change, scan.affine)))
 
 
 def undo_smoothing(scan: Scan, fwhm_mm: float) -> Scan:

@@ -38,12 +38,15 @@ class Warp:
         """The warp to another scan, given the 4x4 matrix from this scan to that."""
         return Warp(nib.affines.apply_affine(matrix, self.knots).astype(np.float32))
 
+    def matrix(self, region: np.ndarray) -> np.ndarray:
+        """The 4x4 affine matrix that is closest to this warp over a region of the MNI grid."""
+        used = region[::3, ::3, ::3]
+        design = np.c_[KNOTS.points()[used], np.ones(used.sum())]
+        return np.r_[np.linalg.lstsq(design, self.positions(KNOTS)[used])[0].T, [[0, 0, 0, 1]]]
+
     def linear(self, region: np.ndarray) -> "Warp":
-        """The affine transform that is closest to this one over a region of the MNI grid."""
-        points, used = KNOTS.points(), region[::3, ::3, ::3]
-        design = np.c_[points[used], np.ones(used.sum())]
-        matrix = np.linalg.lstsq(design, self.positions(KNOTS)[used])[0]
-        return Warp((points @ matrix[:3] + matrix[3]).astype(np.float32))
+        """The same transform as a warp."""
+        return Warp(KNOTS.points()).then(self.matrix(region))
 
     def in_brain(self) -> np.ndarray:
         """Where those `KNOTS` that are inside the brain lie in the scan, shaped (N, 3)."""

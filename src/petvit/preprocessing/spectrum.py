@@ -1,0 +1,126 @@
+"""The power spectrum of the brain in a scan, along the scanner's own axes."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from scipy import fft, ndimage
+
+from petvit.brain.grid import Grid
+from petvit.brain.tissues import brain_mask, surroundings
+from petvit.preprocessing.registration.image import Sampler, blur, crop, reduce, resized
+from petvit.preprocessing.registration.warp import Warp
+from petvit.scans.scan import Scan
+
+_LOWEST, _HIGHEST, _SHELL = 0.14, 1.3, 0.04  # radians per millimetre
+_SECTORS = 3  # from the transaxial plane to the axis
+_OF_NYQUIST = 0.85  # nearer to the voxels' limit, aliasing takes over
+_TAPER_MM = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """Power in bins of spatial frequency k, which is in radians per millimetre.
+
+    Attributes:
+        transaxial: Each bin's mean square of k's part in the transaxial plane.
+        axial: The same for its part along the scanner's axis.
+        power: The power per volume times k⁴, of the scan divided by the brain's mean.
+        count: How many independent values the bin averages.
+    """
+
+    transaxial: np.ndarray
+    axial: np.ndarray
+    power: np.ndarray
+    count: np.ndarray
+
+    @property
+    def k(self) -> np.ndarray:
+        """Each bin's frequency."""
+        return np.sqrt(self.transaxial + self.axial)
+
+    def only(self, bins: np.ndarray) -> "Spectrum":
+        """The spectrum in the `bins` of a mask."""
+        return Spectrum(*(getattr(self, field.name)[bins] for field in fields(self)))
+
+
+def scanner_axis(scan: Scan, warp: Warp) -> int:
+    """Which of the `scan`'s array axes runs from foot to head, by its `warp` from MNI space."""
+    upward = warp.matrix(brain_mask())[:3, 2]
+    return int(np.argmax(abs(upward @ scan.affine[:3, :3]) / scan.grid.spacing))
+
+
+def distance_from_brain(grid: Grid, warp: Warp) -> np.ndarray:
+    """Roughly how far each voxel of a `grid` lies outside the brain that a `warp` places there.
+
+    It is in millimetres, and negative inside.
+    """
+    around, distance, _ = surroundings(8)
+    placed = Grid(around.shape, warp.matrix(brain_mask()) @ around.affine)
+    coarse, _ = Sampler.of(distance[None], placed)(torch.from_numpy(grid.spanned(6).points()))
+    return resized(coarse, grid)[0].numpy()
+
+
+def missing_voxels(scan: Scan, distance: np.ndarray) -> np.ndarray:
+    """Where a `scan` was not measured or was stripped, given each voxel's `distance_from_brain`."""
+    missing, zero = np.isnan(scan.voxels), scan.voxels == 0
+    is_stripped = (
+        zero[(distance > 6) & (distance < 14)].sum() > 0.5 * (abs(distance - 10) < 4).sum()
+    )
+    return missing | zero if is_stripped else missing
+
+
+def brain_spectrum(scan: Scan, warp: Warp) -> Spectrum:
+    """The spectrum of a `scan` within the brain, whose place the `warp` gives."""
+    scan = crop(scan, warp.in_brain(), _TAPER_MM)
+    measured_spacing, scan = scan.grid.spacing, reduce(scan, 2.3)
+    spacing, voxels = scan.grid.spacing, scan.filled().voxels
+    window = _window(scan, distance_from_brain(scan.grid, warp))
+    # Power falls steeply with k. The Laplacian evens it out, or the window would smear it.
+    curvature = sum(
+        ndimage.correlate1d(voxels, np.array([1, -2, 1]) / mm**2, axis)
+        for axis, mm in enumerate(spacing)
+    )
+    level = (voxels * window).sum() / window.sum()
+    shape = [fft.next_fast_len(size, real=True) for size in voxels.shape]
+    transform = fft.rfftn(curvature / level * window, shape)
+
+    cycles = [fft.fftfreq(shape[0]), fft.fftfreq(shape[1]), fft.rfftfreq(shape[2])]
+    ks = np.ix_(*(2 * np.pi * along / mm for along, mm in zip(cycles, spacing, strict=True)))
+    k2 = ks[0] ** 2 + ks[1] ** 2 + ks[2] ** 2
+    used = (k2 > _LOWEST**2) & (k2 < _HIGHEST**2)
+    laplacian, block_mean = np.zeros(()), np.ones(())
+    for k, mm, measured_mm in zip(ks, spacing, measured_spacing, strict=True):
+        used &= abs(k) * mm < _OF_NYQUIST * np.pi
+        laplacian = laplacian + (2 - 2 * np.cos(k * mm)) / mm**2
+        block_mean = block_mean * np.sinc(k * mm / 2 / np.pi) / np.sinc(k * measured_mm / 2 / np.pi)
+    k2, axial = k2[used], np.broadcast_to(ks[scanner_axis(scan, warp)] ** 2, used.shape)[used]
+    power = (abs(transform[used]) * k2 / (laplacian * block_mean)[used]) ** 2
+
+    shell = ((np.sqrt(k2) - _LOWEST) / _SHELL).astype(int)
+    bins = shell * _SECTORS + np.minimum(np.sqrt(axial / k2) * _SECTORS, _SECTORS - 1).astype(int)
+    sizes, energy = np.bincount(bins), (window**2).sum()
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(bins, values) / sizes.clip(1)
+
+    spectrum = Spectrum(
+        transaxial=mean(k2 - axial),
+        axial=mean(axial),
+        power=mean(power) * spacing.prod() / energy,
+        count=sizes * energy**2 / (window**4).sum() / np.prod(shape),
+    )
+    return spectrum.only(spectrum.count > 3)
+
+
+def _window(scan: Scan, distance: np.ndarray) -> np.ndarray:
+    """Weights that fade out at the brain's surface, and before the edge of any mask."""
+
+    def smooth(mask: np.ndarray, fwhm_mm: float) -> np.ndarray:
+        return blur(torch.from_numpy(mask)[None].float(), scan.grid, fwhm_mm)[0].numpy()
+
+    missing = missing_voxels(scan, distance)
+    missing[[0, -1]] = missing[:, [0, -1]] = missing[:, :, [0, -1]] = True
+    nearby = smooth(missing, _TAPER_MM)
+    beside = ndimage.binary_dilation(missing)
+    return smooth((distance < -2) & (nearby < 0.05), _TAPER_MM) * ~beside
