@@ -17,10 +17,10 @@ import petvit
 from petvit.cohorts.cohort import Entry
 from petvit.cohorts.reading import read_cohort
 from petvit.execution.workspace import Workspace
+from petvit.outcomes import classes
 from petvit.outputs import summaries
 from petvit.stages import explain, extract, hashing, preprocess, preprocess_scan
 from petvit.storage import files
-from petvit.study import cross_validation
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def work(monkeypatch):
 
     count(preprocess, "preprocess_scan")
     count(extract.Encoder, "__call__")
-    count(cross_validation, "fit_classifiers")
+    count(classes, "fit_classifiers")
     count(hashing, "digest")
     count(explain, "volume_contributions")
     monkeypatch.setattr(files, "_SETTLED_NS", 2 * 10**7)
@@ -120,14 +120,16 @@ def test_more_scans_or_another_classifier_redo_only_their_part(study, training, 
     work.clear()
     study(training[:14], slices_stride=20)
     assert (work["preprocess_scan"], work["__call__"]) == (0, 14)
-    assert len(entries(folder)) == 3 * 14
+    assert len(entries(folder)) == 4 * 14  # each scan's image, regional means and two strides
 
 
 def test_damaged_entries_are_rebuilt(study, work):
     first = study()
-    *_, large = ordered = sorted(entries(first.folder), key=lambda file: file.stat().st_size)
-    sound = {file: dict(np.load(file)) for file in (ordered[0], large)}
-    ordered[0].write_bytes(b"")
+    holding = {name: file for file in entries(first.folder) for name in np.load(file)}
+    features, regional, large = (holding[name] for name in ("features", "array", "image"))
+    sound = {file: dict(np.load(file)) for file in (features, regional, large)}
+    for file in (features, regional):
+        file.write_bytes(b"")
     with large.open("r+b") as file:
         file.seek(500_000)
         file.write(b"damage")
@@ -141,13 +143,14 @@ def test_damaged_entries_are_rebuilt(study, work):
 
 def test_refits_to_shuffled_labels_are_kept(study, work):
     first = study(evaluate_permutations=3, evaluate_folds=2)
-    assert work["fit_classifiers"] == 2 + 3 * 2
+    fits = 2 + 1  # the folds and the final model
+    assert work["fit_classifiers"] == fits + 3 * 2
     first.report.unlink()
     assert (
         study(evaluate_permutations=3, evaluate_folds=2).review.permutation
         == first.review.permutation
     )
-    assert work["fit_classifiers"] == 2 + 3 * 2 + 2
+    assert work["fit_classifiers"] == 2 * fits + 3 * 2
 
 
 def test_evidence_that_needs_the_network_is_kept(study, work):

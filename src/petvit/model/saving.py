@@ -98,7 +98,13 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
     }
     write_json(folder / "model.json", description)
     home = staging.folder / "model"
-    return replace(model, recipe=_placed(recipe, home), folder=home, digest=key_of(description))
+    return replace(
+        model,
+        recipe=_placed(recipe, home),
+        classifier=replace(fitted, held_out=None),
+        folder=home,
+        digest=key_of(description),
+    )
 
 
 def load_model(path: str | Path) -> Model:
