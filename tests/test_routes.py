@@ -70,6 +70,13 @@ def with_ct(simulated, everyone, tmp_path_factory):
     return table
 
 
+def test_a_ct_drives_the_warp_to_much_the_same_result(with_ct, trained, quiet, tmp_path):
+    result = petvit.preprocess(with_ct[:1], tmp_path, settings=["preprocess.route=ct"], **quiet)
+    by_ct, by_pet = (r.regional_means.iloc[0, 2:].astype(float) for r in (result, trained))
+    assert 0 < np.median(abs(by_ct / by_pet - 1)) < 0.03
+
+
+@pytest.mark.slow
 def test_a_model_keeps_its_route_and_its_mask(with_ct, small, quiet, tmp_path):
     ball([0, -60, -35]).to_filename(tmp_path / "mask.nii.gz")
     settings = {"preprocess.route": "ct", "preprocess.reference": tmp_path / "mask.nii.gz"}

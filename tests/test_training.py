@@ -170,17 +170,20 @@ def test_crops_cover_their_share_and_are_flipped_both_ways(area):
 
 @pytest.mark.parametrize("kind", ["dino", "supervised"])
 @pytest.mark.parametrize("damaged", ["", "cut short", "one bit", "no checksum"])
-def test_a_killed_run_resumes_to_the_same_result(jobs, kind, damaged, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_result(jobs, once, kind, damaged, monkeypatch):
     monkeypatch.setattr(loop, "_SAVE_EVERY_S", 0)
-    whole = jobs[kind]
-    killed, seen = replace(whole, folder=whole.folder / "killed"), []
+    killed, seen = jobs[kind], []
+
+    def uninterrupted(folder):
+        loop.train(job := replace(killed, folder=folder), CPU)
+        return job
 
     def kill(step, _):
         seen.append(step)
         if len(seen) == 11:
             raise KeyboardInterrupt
 
-    loop.train(whole, CPU)
+    whole = once(f"uninterrupted-{kind}", uninterrupted)
     with pytest.raises(KeyboardInterrupt):
         loop.train(killed, CPU, kill)
     checkpoint = killed.folder / "checkpoint.safetensors"
