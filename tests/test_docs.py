@@ -116,9 +116,10 @@ def execute(words, cache, address):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 @pytest.mark.slow
 @pytest.mark.draws
-def test_the_commands_of_a_page(page, home, everyone, quiet):
-    if page == "recipes":  # ten folds
-        write_table(home / "cohort.tsv", ten_a_class(everyone))
+def test_the_commands_of_a_page(page, home, training, other_study, quiet):
+    if page == "recipes":  # ten folds need ten people of each class
+        others = other_study.assign(subject="other-" + other_study["subject"])
+        write_table(home / "cohort.tsv", pd.concat([training, others]))
     if page != "clusters":
         for words in commands(page):
             execute(words, quiet["cache"], "")
@@ -126,11 +127,6 @@ def test_the_commands_of_a_page(page, home, everyone, quiet):
     with dask_cluster(home, threads=[1]) as (address, *_):
         for words in commands(page):
             execute(words, quiet["cache"], address)
-
-
-def ten_a_class(everyone):
-    """Sessions stand in for people."""
-    return everyone[:20].assign(subject=[f"p{number}" for number in range(20)])
 
 
 @pytest.mark.slow
