@@ -1,11 +1,12 @@
 """The estimate of a scan's resolution, and the harmonising that rests on it."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
-from benchmarks import population
+from benchmarks import population, resolution
 from petvit.brain.grid import Grid
 from petvit.brain.tissues import brain_mask
 from petvit.preprocessing.pipeline import normalise
@@ -68,6 +69,13 @@ def difference(first, second):
 def test_resolution_is_found_under_any_noise_and_voxel_size(person, fwhm_mm, options):
     found = estimated(scanned(person, fwhm_mm, **options), person[2])
     assert found.qc_metrics()["resolution_mm"] == pytest.approx(fwhm_mm, abs=0.7)
+
+
+def test_white_noise_on_top_of_blotchy_noise_is_not_taken_for_detail(person):
+    scan = scanned(person, 7, noise=0.09)
+    white = np.random.default_rng(2).normal(0, 0.05, scan.voxels.shape).astype(np.float32)
+    found = estimated(replace(scan, voxels=scan.voxels + white), person[2])
+    assert found.qc_metrics()["resolution_mm"] == pytest.approx(7, abs=0.7)
 
 
 def test_the_scanners_axis_is_found_however_the_voxels_are_stored(person):
@@ -136,15 +144,11 @@ def test_only_the_default_recipe_harmonises_and_not_an_older_runs_copy_of_it(tmp
 
 
 @pytest.mark.parametrize("scanner", ["sharp", "old"])
-def test_disease_and_load_do_not_move_the_estimate_on_real_heads(data, scanner):
-    truth = np.prod(population.SCANNERS[scanner].fwhm_mm) ** (1 / 3)
-    for tracer, disease, severity in [("fdg", "alzheimer", 0.5), ("fbb", "amyloid", 1.2)]:
-        for name in list(filter(population.held_out, population.names()))[:2]:
-            rng = np.random.default_rng(0)
-            activity = population.uptake(name, disease, rng, severity=severity)
-            scan, _ = population.scan(name, activity, population.SCANNERS[scanner], rng)
-            found = normalise(scan, tracer, SETTINGS).qc_metrics["resolution_mm"]
-            assert found == pytest.approx(truth, abs=0.7)
+def test_severe_disease_and_a_high_load_on_real_heads(data, scanner):
+    for name, state in product(resolution.held_out_names()[:2], ["severe", "positive"]):
+        result = resolution.normalised(name, state, scanner)
+        truth = resolution.true_mm(scanner)
+        assert result.qc_metrics["resolution_mm"] == pytest.approx(truth, abs=0.7)
 
 
 @pytest.mark.parametrize(("name", "tracer"), [("fdg", "fdg"), ("florbetaben", "fbb")])

@@ -67,10 +67,10 @@ def normalise(
         return replace(result, qc_failure=qc_failure)
     # The fingerprint comes from the PET alone, so that it is the same under every route.
     result = replace(result, fingerprint=fingerprint(pet_only.warped, pet_only.warp))
-    return _quantified(prepared, result, anatomies.get("t1"))
+    return _quantified(prepared, result, anatomies.get("t1"), in_mni)
 
 
-def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None) -> Normalised:
+def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None, in_mni: bool) -> Normalised:
     """Add SUVR, any Centiloid value and any tissue maps to a registration that passed."""
     settings, warp, sharp = pet.settings, registered.warp, registered.warped
     reference = reference_region(settings, pet.tracer).mask
@@ -90,7 +90,7 @@ def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None) -> Normali
         other, grey = carried(spill.other), carried(spill.grey)
         suvr = compute_grey_suvr(registered.warped, other, grey, reference, remaining_mm)
     elif settings.harmonises:  # the estimate includes any `smoothed_mm`
-        change = harmonising_change(pet.mean, warp, resolution.fwhm_mm)
+        change = harmonising_change(pet.mean, warp, resolution.fwhm_mm, in_mni)
         suvr = compute_suvr(registered.warped + change, reference, settings.smoothing_mm)
     else:
         suvr = compute_suvr(sharp, reference, after_mm)

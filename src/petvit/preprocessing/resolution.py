@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import OptimizeResult, least_squares
 
 from petvit.brain.grid import FWHM_PER_SIGMA, MNI
 from petvit.brain.tissues import tissues
@@ -20,11 +20,11 @@ FREQUENCIES = (0.15, 0.22, 0.29, 0.36, 0.45, 0.6, 0.8, 1.2)
 CONTRASTS = (-0.5, -0.2, 0.1, 0.6)
 _ANATOMY = np.array(
     [
-        [0.00, 0.44, 0.62, 0.81, 1.05, 1.24, 1.23, 0.90],
-        [0.00, 0.50, 0.76, 0.78, 0.92, 1.14, 1.18, 1.12],
-        [0.00, 0.47, 0.63, 0.64, 0.89, 1.27, 1.49, 1.64],
-        [0.00, 0.40, 0.31, 0.53, 0.90, 1.26, 1.45, 1.61],
-        [0.35, 0.73, 0.18, 0.33, 0.14, 0.06, 0.21, 0.35],
+        [0.00, 0.45, 0.59, 0.80, 1.05, 1.23, 1.20, 0.65],
+        [0.00, 0.64, 0.86, 0.90, 1.04, 1.26, 1.25, 1.23],
+        [0.00, 0.55, 0.63, 0.65, 0.87, 1.27, 1.48, 1.85],
+        [0.00, 0.36, 0.28, 0.48, 0.84, 1.23, 1.40, 1.47],
+        [0.38, 0.71, 0.21, 0.38, 0.16, 0.08, 0.14, 0.13],
     ]
 )
 """The log of an unblurred brain's `Spectrum.power` at `FREQUENCIES`, up to a constant.
@@ -35,6 +35,7 @@ much more there is along the scanner's axis. `python -m benchmarks.resolution ca
 _SMEAR = 0.002  # the variance in k by which the spectrum's window spreads power
 _RANGE = 3000  # power that is this far below the peak has mostly leaked from it
 _USUAL_MM = 6.5
+_CLEARLY_BETTER = 12  # in log probability
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,14 @@ def estimate_resolution(scan: Scan, warp: Warp, warped: np.ndarray) -> Resolutio
     grain = np.maximum(fit.grain_variances, 0)[(np.arange(3) == axis).astype(int)]
     up_to_nyquist = np.linspace(0, np.pi / scan.grid.spacing, 50)
     passed = np.exp(-grain * up_to_nyquist**2).mean(axis=0) / scan.grid.spacing
+    noise_variance = np.exp(fit.log_noise) * passed.prod()
+    noise_variance += np.exp(fit.log_white) / scan.grid.spacing.prod()
     transaxial_mm, axial_mm = np.sqrt(fit.variances) * FWHM_PER_SIGMA
     return Resolution(
         transaxial_mm=float(transaxial_mm),
         axial_mm=float(axial_mm),
         axis=axis,
-        noise=float(np.sqrt(np.exp(fit.log_noise) * passed.prod())),
+        noise=float(np.sqrt(noise_variance)),
         grain_mm=float(np.sqrt(grain.mean()) * FWHM_PER_SIGMA),
     )
 
@@ -121,6 +124,7 @@ class _Model:
     grain: float  # the variance of the noise's blur over the signal's: 0 if white, and at most 1
     log_grain_elongation: float
     log_floor: float  # edges that the scanner did not blur, such as a mask's
+    log_white: float = -np.inf  # white noise beside the blurred
 
     @property
     def variances(self) -> np.ndarray:
@@ -141,6 +145,7 @@ class _Model:
         centre, spread = shrink**2 * k2, shrink * _SMEAR
         fourth_moment = centre**2 + 10 * centre * spread + 15 * spread**2
         noise = self.log_noise + np.log(fourth_moment) - shrink * exponent
+        noise = np.logaddexp(noise, self.log_white + 2 * np.log(k2))
         return np.logaddexp(np.logaddexp(signal, noise), self.log_floor)
 
     def surprises(self) -> list[float]:
@@ -161,7 +166,7 @@ def _fit(spectrum: Spectrum, contrast: float) -> _Model:
     is_faint = (spectrum.power < spectrum.power.max() / _RANGE) & (spectrum.k > 0.3)
     spectrum = spectrum.only(spectrum.k < spectrum.k[is_faint].min(initial=np.inf))
     anatomy = anatomy_weights(spectrum, contrast) @ _ANATOMY.ravel()
-    measured = np.log(spectrum.power) + 0.5 / spectrum.count  # the log of a mean is biased
+    measured = spectrum.log_power
     errors = np.sqrt(1 / spectrum.count + 0.03**2)
 
     def residuals(parameters: np.ndarray) -> np.ndarray:
@@ -169,13 +174,16 @@ def _fit(spectrum: Spectrum, contrast: float) -> _Model:
         misfit = (model.log_power(spectrum, anatomy) - measured) / errors
         return np.concatenate([misfit, model.surprises()])
 
-    level = (measured - anatomy)[:6].mean() + 0.3
-    starts = [
-        [level, np.log(fwhm_mm), 0.05, 0, level + 1, grain, 0, level - 9]
-        for fwhm_mm, grain in [(5, 0.1), (8, 0.5), (7, 1)]
-    ]
-    fits = [least_squares(residuals, start, method="lm", ftol=1e-4) for start in starts]
-    return _Model(*min(fits, key=lambda fit: fit.cost).x)
+    def solve(fwhm_mm: float, grain: float, *log_white: float) -> OptimizeResult:
+        level = (measured - anatomy)[:6].mean() + 0.3
+        start = [level, np.log(fwhm_mm), 0.05, 0, level + 1, grain, 0, level - 9, *log_white]
+        return least_squares(residuals, start, method="lm", ftol=1e-3)
+
+    best = min((solve(5, 0.1), solve(8, 0.5), solve(7, 1)), key=lambda fit: fit.cost)
+    # A second kind of noise can mimic the brain itself, so it has to be clearly needed.
+    log_white = (measured - 4 * np.log(spectrum.k)).min() - 0.2
+    mixed = min((solve(7, 0.4, log_white), solve(9, 0.9, log_white)), key=lambda fit: fit.cost)
+    return _Model(*(mixed if mixed.cost < best.cost - _CLEARLY_BETTER else best).x)
 
 
 def _axial_lean(spectrum: Spectrum) -> np.ndarray:

@@ -14,12 +14,13 @@ from petvit.scans.scan import Scan
 COMMON_MM = 6
 """The resolution (FWHM) that scans are harmonised to."""
 
+_COMMON_IN_MNI_MM = 6.9  # the same, once a usual brain is enlarged to the template and resampled
 _DAMPING = 0.02  # so that deblurring amplifies no frequency by more than 3.6
 _MARGIN_MM = 20
 _ROUNDS = 4
 
 
-def harmonising_change(scan: Scan, warp: Warp, fwhm_mm: np.ndarray) -> np.ndarray:
+def harmonising_change(scan: Scan, warp: Warp, fwhm_mm: np.ndarray, in_mni: bool) -> np.ndarray:
     """What to add to a scan on the MNI grid, for it to look as it would at `COMMON_MM`.
 
     Sharper axes are blurred, and the others are deblurred by a Wiener filter. The scalp takes
@@ -29,13 +30,14 @@ def harmonising_change(scan: Scan, warp: Warp, fwhm_mm: np.ndarray) -> np.ndarra
         scan: The scan in its own space.
         warp: The transform that carried it to the MNI grid.
         fwhm_mm: Its resolution along each array axis.
+        in_mni: Whether the scan came in MNI space.
     """
     scan = crop(scan, warp.in_brain(), _MARGIN_MM)
     voxels, spacing = scan.voxels, scan.grid.spacing
     missing = missing_voxels(scan, distance_from_brain(scan.grid, warp))
     if missing.any():  # a mask's edge would ring
         voxels = nearest_values(voxels, missing)
-    excess = (fwhm_mm**2 - COMMON_MM**2) / FWHM_PER_SIGMA**2
+    excess = (fwhm_mm**2 - (_COMMON_IN_MNI_MM if in_mni else COMMON_MM) ** 2) / FWHM_PER_SIGMA**2
     excess += (spacing**2 - MNI.spacing**2) / 6  # resampling blurs large voxels more than small
     ks = np.ix_(
         *(np.pi * np.arange(n) / (n * mm) for n, mm in zip(voxels.shape, spacing, strict=True))

@@ -1,6 +1,7 @@
 """The power spectrum of the brain in a scan, along the scanner's own axes."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -34,10 +35,15 @@ class Spectrum:
     power: np.ndarray
     count: np.ndarray
 
-    @property
+    @cached_property
     def k(self) -> np.ndarray:
         """Each bin's frequency."""
         return np.sqrt(self.transaxial + self.axial)
+
+    @property
+    def log_power(self) -> np.ndarray:
+        """The log of the power, less the bias that the log of a mean of few values has."""
+        return np.log(self.power) + 0.5 / self.count
 
     def only(self, bins: np.ndarray) -> "Spectrum":
         """The spectrum in the `bins` of a mask."""
