@@ -63,11 +63,11 @@ def test_the_elm_is_the_pseudoinverse_of_300_nodes_on_single_slices():
     tokens = np.random.default_rng(0).normal(size=(40, 20, 30)) + y[:, None, None]
     [elm] = fit_classifiers(["elm"], Features(network=tokens), y, np.arange(40), settings, 0)
     slices = elm.projection(tokens).reshape(40 * 20, -1)
-    hidden = hidden_outputs(slices, elm.scorer.weights, elm.scorer.biases)
+    hidden = hidden_outputs(slices, elm.decision_function.weights, elm.decision_function.biases)
     assert hidden.shape == (800, 300)
     targets = 2 * np.eye(2)[y.repeat(20)] - 1
     np.testing.assert_allclose(
-        elm.scorer(slices), hidden @ np.linalg.pinv(hidden) @ targets, atol=1e-4
+        elm.decision_function(slices), hidden @ np.linalg.pinv(hidden) @ targets, atol=1e-4
     )
 
 
