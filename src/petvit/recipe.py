@@ -27,6 +27,9 @@ Settings = Mapping[str, Any] | Iterable[str]
 REFERENCES = ("auto", "global", "whole_cerebellum", "cerebellar_grey", "pons")
 ADDED_SETTINGS: dict[str, Any] = {
     "preprocess.harmonise": False,
+    "slices.image": "suvr",
+    "encoder.depth": 0,
+    "classifier.blocks": ("network",),
     "evaluate.control": "",
     "outcome.kind": "class",
 }
@@ -135,6 +138,7 @@ class Preprocess(_Section):
 
 
 class Slices(_Section):
+    image: Annotated[Literal["deviation", "suvr"], BeforeValidator(_lower)]
     planes: tuple[Literal["axial", "coronal", "sagittal"], ...] = Field(min_length=1, max_length=3)
     trim: int = Field(ge=0, le=45)
     stride: int = Field(ge=1)
@@ -147,6 +151,7 @@ class Slices(_Section):
 class Encoder(_Section):
     backbone: str = Field(min_length=1)
     pretrained: bool
+    depth: int = Field(ge=0)
     pooling: Literal["patches", "class"]
     grid: int = Field(ge=1)
     channels: int = Field(ge=0)
@@ -175,7 +180,8 @@ class Finetune(_Section):
 
 
 class Classifier(_Section):
-    primary: Literal["elm", "knn", "svm", "regional", "vote", "mean"]
+    primary: Literal["elm", "knn", "svm", "regional", "voxel", "vote", "mean"]
+    blocks: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(min_length=1)
     unit: Literal["scan", "slice"]
     votes: int = Field(ge=0)
     weigh_tokens: bool

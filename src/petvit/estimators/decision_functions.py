@@ -1,7 +1,7 @@
-"""Fitted classifiers as plain arrays, which can be saved without pickle.
+"""Fitted decision functions as plain arrays, which can be saved without pickle.
 
-Each maps inputs (scans, features) to scores (scans, classes), and weighs all classes alike. Its
-`slopes` are those of a weighted sum of the scores, `contrast`, by each input.
+Each maps inputs (scans, features) to scores (scans, classes). Its `slopes` method gives the
+gradient, by the inputs, of a `contrast` between the classes' scores.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ from petvit.estimators.elm import ELMClassifier, hidden_outputs
 
 @dataclass(frozen=True, eq=False)
 class Linear:
+    """A linear SVM or a logistic regression."""
+
     weights: np.ndarray
     biases: np.ndarray
 
@@ -58,7 +60,7 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class FittedELM:
-    """An ELM."""
+    """An ELM's hidden layers and its read-out."""
 
     weights: list[np.ndarray]
     biases: list[np.ndarray]
@@ -83,7 +85,7 @@ class FittedELM:
         return slope
 
     def solved(self, statistics: "Statistics", sizes: np.ndarray) -> "FittedELM":
-        """With the read-out that a fit to the scans behind the statistics would give."""
+        """Solve the read-out again, from the `statistics` of scans with these class `sizes`."""
         weights = sizes.sum() / (len(sizes) * sizes)
         stacked = np.vstack(
             [np.sqrt(w) * root for w, root in zip(weights, statistics.roots, strict=True)]
@@ -95,6 +97,7 @@ class FittedELM:
         return replace(self, output=inverse @ (axes[kept] @ moments))
 
     def statistics(self, inputs: np.ndarray, y: np.ndarray) -> "Statistics":
+        """Summarise the hidden outputs for `inputs` with the classes `y`."""
         hidden = hidden_outputs(inputs, self.weights, self.biases)
         by_class = [hidden[y == number] for number in range(self.output.shape[1])]
         return Statistics(
@@ -105,9 +108,10 @@ class FittedELM:
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """With the class sizes, all that is needed to solve an ELM's read-out again without its scans.
+    """All that is needed, beside the class sizes, to solve an ELM's read-out without its scans.
 
-    For each class with hidden outputs H: a matrix R with R'R = H'H, and the column sums of H.
+    For each class with hidden outputs H, `roots` has a matrix R with R'R = H'H, and `sums` has the
+    column sums of H.
     """
 
     roots: list[np.ndarray]

@@ -2,42 +2,57 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from petvit import recipe
+from petvit.estimators.blocks import BlockComponents
 from petvit.estimators.calibration import Calibration, calibrate
 from petvit.estimators.decision_functions import DecisionFunction
-from petvit.estimators.kinds import CLASSIFIERS, VOTERS, Candidate, block_of
+from petvit.estimators.kinds import CLASSIFIERS, VOTERS, blocks_of
 from petvit.estimators.projection import (
     PrincipalComponents,
     Projection,
     SliceComponents,
     Standardisation,
 )
+from petvit.estimators.scanners import SCANNER, group_by_scanner, without_offsets
 from petvit.estimators.vote import SliceVote
 from petvit.evaluation.folds import assign_folds, people_per_class
 from petvit.features.block import NETWORK, Features
+from petvit.features.registry import IMAGE_BLOCKS
+
+_VOXEL_COMPONENTS = 500  # with fewer training scans, the voxel SVM loses nothing by them
+_SCANNER_ALPHA = 0.2  # a needless adjustment costs little, so the test for one is lenient
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """A fitted classifier: features are projected, scored, and calibrated into probabilities.
+
+    Attributes:
+        name: Its key in `CLASSIFIERS`.
+        blocks: The feature blocks that it reads.
+        class_sizes: The number of scans in each class that it was calibrated on.
+        held_out: Those scans' probabilities from the inner folds. They are not saved.
+    """
+
     name: str
+    blocks: tuple[str, ...]
     projection: Projection
     decision_function: DecisionFunction
     calibration: Calibration
-    class_sizes: np.ndarray  # the scans that it was calibrated on
-    held_out: np.ndarray | None = None  # their probabilities from the inner folds; not saved
+    class_sizes: np.ndarray
+    held_out: np.ndarray | None = None
 
-    @property
-    def block(self) -> str:
-        """The name of the feature block that it reads."""
-        return block_of(self.name)
+    def project(self, scans: Features) -> np.ndarray:
+        """Return the decision function's inputs, shaped (scans, parts, inputs)."""
+        return self.projection(scans.joined(self.blocks))
 
     def probabilities(self, scans: Features) -> np.ndarray:
-        """(scans, classes), for a population with the training prevalence."""
-        return self.calibration(_scores(self.decision_function, self.projection(scans[self.block])))
+        """Return (scans, classes), for a population with the training prevalence."""
+        return self.calibration(_scores(self.decision_function, self.project(scans)))
 
     def predict(self, scans: Features) -> tuple[np.ndarray, np.ndarray]:
         """Each scan's class and probabilities."""
@@ -45,22 +60,23 @@ class Classifier:
         return self.decide(probabilities), probabilities
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """The class that has gained most on its prevalence, so that a rare class is not ignored.
+        """Return the class whose probability is highest relative to its prevalence.
 
-        For two classes, the threshold is the prevalence of the positive class.
+        So a rare class is not ignored. For two classes, the threshold is the positive one's
+        prevalence.
         """
         return (probabilities / self.class_sizes).argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Voter:
-    """What classes a scan after a fine-tuned network has classed its slices."""
+    """Classifies a scan from the probabilities that a fine-tuned network gives its slices."""
 
     name: str
     rule: SliceVote
     class_sizes: np.ndarray  # training scans
     held_out: None = None
-    block: str = NETWORK
+    blocks: tuple[str, ...] = (NETWORK,)
 
     @classmethod
     def of(
@@ -70,15 +86,16 @@ class Voter:
         return cls(name, rule.fit(None, range(len(sizes))), sizes)
 
     def predict(self, scans: Features) -> tuple[np.ndarray, np.ndarray]:
-        return self.rule.predict(scans[self.block]), self.rule.predict_proba(scans[self.block])
+        return self.rule.predict(scans[NETWORK]), self.rule.predict_proba(scans[NETWORK])
 
 
 def votes_needed(name: str, settings: recipe.Classifier) -> int | None:
+    """Return the number of slices that a class must exceed, or None if they are averaged."""
     return settings.votes if name == "vote" else None
 
 
 def by_part(inputs: np.ndarray, *per_scan: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Inputs (scans, parts, features) with a row per part, and values per scan to match."""
+    """Give `inputs` (scans, parts, features) a row per part, repeating the `per_scan` values."""
     return inputs.reshape(-1, inputs.shape[2]), *(v.repeat(inputs.shape[1]) for v in per_scan)
 
 
@@ -91,49 +108,80 @@ def fit_classifiers(
     seed: int,
     severity: Sequence[int] = (),
 ) -> list[Classifier | Voter]:
-    """Inner folds by person choose each classifier's own setting and calibrate its scores."""
+    """Fit classifiers. Inner folds by person choose each one's own setting and calibrate it.
+
+    Args:
+        names: Keys of `CLASSIFIERS` or `VOTERS`.
+        scans: The training scans' features.
+        y: Each scan's class number.
+        groups: Each scan's person.
+        settings: The recipe's section for classifiers.
+        seed: Seeds the inner folds and the ELM.
+        severity: The class numbers from the control to the most affected class, for voters.
+    """
     inner = assign_folds(y, groups, min(5, *people_per_class(y, groups).values()), seed)
     trains = [inner != fold for fold in np.unique(inner)]
+    scanners = np.zeros_like(y)
+    if SCANNER in scans:
+        scanners = group_by_scanner(scans[SCANNER], y, groups, _SCANNER_ALPHA).numbers
 
-    @cache
-    def scaled(block: str) -> tuple[Projection, np.ndarray, list[np.ndarray]]:
-        """The projection, the scans on it, and the scans on each inner fold's own."""
-        raw = scans[block]
-        scaling: Standardisation | SliceComponents | PrincipalComponents
-        if raw.ndim == 2:  # plain columns, not tokens
-            scaling = Standardisation(raw)
-        elif settings.unit == "slice":
-            scaling = SliceComponents(raw, settings.components)
-        else:
-            scaling = PrincipalComponents(
-                raw, settings.components, y if settings.weigh_tokens else None
-            )
-        splits = [scaling.split(train) for train in trains]
-        return scaling.projection, scaling.projection(raw), splits
+    def training_set(inputs: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, ...]:
+        adjusted = without_offsets(inputs[rows], y[rows], scanners[rows])
+        return by_part(adjusted, y[rows], groups[rows])
 
-    fitted: list[Classifier | Voter] = []
-    for name in names:
-        if name in VOTERS:
-            fitted.append(Voter.of(name, settings, severity, np.bincount(y)))
-            continue
-        projection, inputs, splits = scaled(block_of(name))
-        X, y_by_part, groups_by_part = by_part(inputs, y, groups)
-        fits = CLASSIFIERS[name].candidates(X, y_by_part, groups_by_part, settings, seed)
-        scores = [_held_out(fit, splits, trains, y) for fit in fits]
-        calibrations, losses = zip(*(calibrate(each, y) for each in scores), strict=True)
+    @lru_cache(1)
+    def projected(blocks: tuple[str, ...]) -> tuple[Projection, np.ndarray, list[np.ndarray]]:
+        """The projection, the scans on it, and the scans on each inner fold's own projection."""
+        scaling = _scaling(scans, blocks, y, groups, settings)
+        by_fold = [scaling.split(train) for train in trains]
+        return scaling.projection, scaling.projection(scans.joined(blocks)), by_fold
+
+    def fitted(name: str) -> Classifier:
+        blocks = blocks_of(name, settings)
+        projection, inputs, by_fold = projected(blocks)
+        X, y_by_part, groups_by_part = training_set(inputs, slice(None))
+        candidates = CLASSIFIERS[name].candidates(X, y_by_part, groups_by_part, settings, seed)
+        scores = np.empty((len(candidates), len(y), y.max() + 1))
+        for fold_inputs, train in zip(by_fold, trains, strict=True):
+            X_train, y_train, _ = training_set(fold_inputs, train)
+            for own, fit in zip(scores, candidates, strict=True):
+                own[~train] = _scores(fit(X_train, y_train), fold_inputs[~train])
+        calibrations, losses = zip(*(calibrate(own, y) for own in scores), strict=True)
         best = int(np.argmin(losses))
-        parts = projection, fits[best](X, y_by_part), calibrations[best]
-        fitted.append(Classifier(name, *parts, np.bincount(y), calibrations[best](scores[best])))
-    return fitted
+        return Classifier(
+            name=name,
+            blocks=blocks,
+            projection=projection,
+            decision_function=candidates[best](X, y_by_part),
+            calibration=calibrations[best],
+            class_sizes=np.bincount(y),
+            held_out=calibrations[best](scores[best]),
+        )
+
+    return [
+        Voter.of(name, settings, severity, np.bincount(y)) if name in VOTERS else fitted(name)
+        for name in names
+    ]
 
 
-def _held_out(
-    fit: Candidate, splits: list[np.ndarray], trains: list[np.ndarray], y: np.ndarray
-) -> np.ndarray:
-    scores = np.empty((len(y), y.max() + 1))
-    for inputs, train in zip(splits, trains, strict=True):
-        scores[~train] = _scores(fit(*by_part(inputs[train], y[train])), inputs[~train])
-    return scores
+def _scaling(
+    scans: Features,
+    blocks: tuple[str, ...],
+    y: np.ndarray,
+    groups: np.ndarray,
+    settings: recipe.Classifier,
+) -> Standardisation | SliceComponents | PrincipalComponents | BlockComponents:
+    if blocks == (NETWORK,):
+        if settings.unit == "slice":
+            return SliceComponents(scans[NETWORK], settings.components)
+        weighing = y if settings.weigh_tokens else None
+        return PrincipalComponents(scans[NETWORK], settings.components, weighing)
+    if len(blocks) > 1 or IMAGE_BLOCKS[blocks[0]].mirror:
+        return BlockComponents(scans, blocks, y, groups, settings.components, settings.weigh_tokens)
+    columns = scans[blocks[0]]
+    if columns.shape[1] > _VOXEL_COMPONENTS:
+        return PrincipalComponents(columns, _VOXEL_COMPONENTS)
+    return Standardisation(columns)
 
 
 def _scores(decision_function: DecisionFunction, inputs: np.ndarray) -> np.ndarray:

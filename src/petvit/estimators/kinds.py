@@ -1,4 +1,4 @@
-"""The classifiers that a study scores: the block that each reads, and how it is fitted."""
+"""The classifiers that a study scores: the blocks that each reads, and how it is fitted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from petvit import recipe
+from petvit.errors import PetvitError
 from petvit.estimators.decision_functions import DecisionFunction, FittedELM, Linear, Neighbours
 from petvit.estimators.elm import ELMClassifier
 from petvit.features.block import NETWORK
+from petvit.features.registry import IMAGE_BLOCKS
 
 Candidate = Callable[[np.ndarray, np.ndarray], DecisionFunction]
 """Fits a classifier to X and y, at one value of the setting that inner folds choose."""
@@ -23,14 +25,14 @@ class Kind:
 
     Attributes:
         title: Its name in reports.
-        block: The name of the feature block that it reads.
-        scorer: The class that holds it once fitted, and into which a saved model is loaded.
+        block: A baseline's feature block. The others read the recipe's `classifier.blocks`.
+        decision_function: The class that holds it once fitted, and into which a saved model is loaded.
         candidates: Given the training X, y and groups, the recipe's settings and a seed, lists
             the fits to choose among.
     """
 
     title: str
-    block: str
+    block: str | None
     decision_function: type[DecisionFunction]
     candidates: Callable[
         [np.ndarray, np.ndarray, np.ndarray, recipe.Classifier, int], list[Candidate]
@@ -69,10 +71,11 @@ def _fit_linear(
 
 
 CLASSIFIERS = {
-    "elm": Kind("ELM", NETWORK, FittedELM, _elm),
-    "knn": Kind("KNN", NETWORK, Neighbours, _knn),
-    "svm": Kind("SVM", NETWORK, Linear, _svm),
+    "elm": Kind("ELM", None, FittedELM, _elm),
+    "knn": Kind("KNN", None, Neighbours, _knn),
+    "svm": Kind("SVM", None, Linear, _svm),
     "regional": Kind("Regional baseline", "regional", Linear, _logistic),
+    "voxel": Kind("Voxel SVM", "voxels", Linear, _svm),
 }
 VOTERS = {"vote": "Slice vote", "mean": "Mean of slices"}
 UNTOUCHED = "untouched"  # the primary classifier, on the backbone as it was before DINO
@@ -80,14 +83,21 @@ NAMES = {name: kind.title for name, kind in CLASSIFIERS.items()}
 NAMES |= VOTERS | {UNTOUCHED: "Before DINO"}
 
 
-def block_of(name: str) -> str:
-    """The feature block that the classifier of this name reads."""
-    return NETWORK if name in VOTERS else CLASSIFIERS[name].block
+def blocks_of(name: str, settings: recipe.Classifier) -> tuple[str, ...]:
+    """Return the feature blocks that the classifier of this `name` reads under some `settings`."""
+    if name in CLASSIFIERS and (block := CLASSIFIERS[name].block):
+        return (block,)
+    if name in VOTERS or settings.unit == "slice":
+        return (NETWORK,)
+    if unknown := sorted(set(settings.blocks) - {NETWORK, *IMAGE_BLOCKS}):
+        choices = ", ".join([NETWORK, *IMAGE_BLOCKS])
+        raise PetvitError(f"classifier.blocks names {', '.join(unknown)}; give any of {choices}")
+    return tuple(dict.fromkeys(settings.blocks))
 
 
 def in_a_sentence(name: str) -> str:
-    """The title of the classifier of this name, in lower case unless it is an abbreviation."""
-    return NAMES[name] if NAMES[name].isupper() else NAMES[name].lower()
+    """The title of the classifier of this name, in lower case but for abbreviations."""
+    return " ".join(word if word.isupper() else word.lower() for word in NAMES[name].split())
 
 
 def scored_with(primary: str) -> list[str]:
@@ -96,5 +106,5 @@ def scored_with(primary: str) -> list[str]:
     A fine-tuned network has no tokens for a classifier to read, so its voters take their place.
     """
     if primary in VOTERS:
-        return [*VOTERS, *(name for name in CLASSIFIERS if block_of(name) != NETWORK)]
+        return [*VOTERS, *(name for name, kind in CLASSIFIERS.items() if kind.block)]
     return [*CLASSIFIERS]

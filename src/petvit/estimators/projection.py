@@ -1,8 +1,8 @@
 """The scaling that a classifier's inputs get, learnt from training scans only.
 
-Each kind gives the `Projection` for all its scans, and the `split` that learns from only some of
-them. Scans that shaped a projection lie differently in it than new ones, so inner folds that
-shared one would calibrate for the wrong kind of scan.
+Each kind of scaling has a `projection`, learnt from all its scans, and a `split` method, which
+learns one anew from an inner fold's training scans. Scans that shaped a projection lie differently
+in it than new ones, so inner folds that shared one would be calibrated for the wrong kind of scan.
 """
 
 from dataclasses import dataclass
@@ -19,13 +19,15 @@ _SPARE = 32  # directions that the range finder takes beyond those wanted
 
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """A linear map from features to a classifier's inputs."""
+
     mean: np.ndarray  # (features,)
     axes: np.ndarray  # (features, outputs)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """(scans, parts, outputs). A part is the scan or, if it was fitted to those, a slice."""
+        """Return (scans, parts, outputs). A part is the whole scan, or one of its slices."""
         blocks = (inputs[at : at + _BLOCK] for at in range(0, len(inputs), _BLOCK))
-        parts = [(_widened(b).reshape(-1, len(self.mean)) - self.mean) @ self.axes for b in blocks]
+        parts = [(widened(b).reshape(-1, len(self.mean)) - self.mean) @ self.axes for b in blocks]
         return np.concatenate(parts, dtype=np.float64).reshape(len(inputs), -1, self.axes.shape[1])
 
 
@@ -38,7 +40,7 @@ class Standardisation:
         self._inputs = inputs
 
     def split(self, train: np.ndarray) -> np.ndarray:
-        """All scans, scaled as the rows in the mask `train` teach."""
+        """Return all scans, scaled by the mean and SD of the rows in the mask `train`."""
         return Standardisation(self._inputs[train]).projection(self._inputs)
 
 
@@ -69,20 +71,21 @@ class PrincipalComponents:
     """
 
     def __init__(self, inputs: np.ndarray, most: int, y: np.ndarray | None = None) -> None:
-        widened = _widened(inputs) if inputs.dtype == np.float16 else inputs.astype(np.float32)
-        self._inputs = widened.reshape(len(inputs), -1, inputs.shape[-1])
+        copy = widened(inputs) if inputs.dtype == np.float16 else inputs.astype(np.float32)
+        self._inputs = copy.reshape(len(inputs), -1, inputs.shape[-1])
         self._flat, self._most, self._y = self._inputs.reshape(len(inputs), -1), most, y
         centre = self._flat.mean(axis=0)
         self._flat -= centre
-        self._squares = np.einsum("stc,stc->st", self._inputs, self._inputs)
+        if y is not None:
+            self._squares = np.einsum("stc,stc->st", self._inputs, self._inputs)
         self.projection = Projection(centre, self._components(np.ones(len(inputs), bool), True))
 
     def split(self, train: np.ndarray) -> np.ndarray:
-        """All scans, on the components of the rows in the mask `train`."""
+        """Return all scans on the components of the rows in the mask `train`."""
         return self._components(train, as_axes=False).astype(np.float64)[:, None]
 
     def _components(self, train: np.ndarray, as_axes: bool) -> np.ndarray:
-        """Their axes, or else all scans on them."""
+        """Return the axes of the `train` rows' components, or else all scans projected on them."""
         mean, weights = self._scaling(train)
         if train.sum() > max(MOST_EXACT, 2 * self._most):
             basis = self._leading_space(train, mean, weights)
@@ -99,7 +102,7 @@ class PrincipalComponents:
         return scaled.T @ loadings * weights[:, None] if as_axes else products @ loadings
 
     def _scaling(self, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Per feature, the training rows' mean and its token's weight."""
+        """Return each feature's mean over the `train` rows, and the weight of its token."""
         y = np.zeros(len(train)) if self._y is None else self._y
         members = (np.equal.outer(np.unique(y[train]), y) & train).astype(np.float32)
         sizes = members.sum(axis=1)
@@ -128,7 +131,7 @@ class PrincipalComponents:
         return basis @ whitening.astype(np.float32) * weights[:, None]
 
     def _loadings(self, gram: np.ndarray) -> np.ndarray:
-        """Each component as a sum of the centred scans."""
+        """Return each component as a sum of the centred scans, from their `gram` matrix."""
         count = len(gram)
         values, vectors = linalg.eigh(gram.astype(float), driver="evd")
         values, vectors = (part[..., max(count - self._most, 1) :] for part in (values, vectors))
@@ -137,18 +140,18 @@ class PrincipalComponents:
         return loadings[:, ::-1].astype(np.float32)
 
 
-def _widened(inputs: np.ndarray) -> np.ndarray:
-    """float16 as float32, which torch makes many times faster than NumPy."""
+def widened(inputs: np.ndarray) -> np.ndarray:
+    """Convert float16 `inputs` to float32, which torch does many times faster than NumPy."""
     return torch.from_numpy(inputs).float().numpy() if inputs.dtype == np.float16 else inputs
 
 
 def _probes(features: int, count: int) -> np.ndarray:
-    """Fixed random directions, so that the order of the scans plays no part."""
+    """Return fixed random directions, so that the order of the scans plays no part."""
     return np.random.default_rng(0).random((features, count), np.float32) - np.float32(0.5)
 
 
 def _signed(vectors: np.ndarray) -> np.ndarray:
-    """An eigenvector's sign is arbitrary; fixing it gives the ELM the same inputs anywhere."""
+    """Fix the arbitrary sign of each eigenvector, so that the ELM gets the same inputs anywhere."""
     return vectors * _signs(vectors)
 
 

@@ -22,11 +22,21 @@ _PATH = (np.arange(8) + 0.5) / 8  # where the classifier's slope is taken, from 
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
+    """Gives the evidence maps of one classifier.
+
+    Attributes:
+        classifier: The classifier to explain.
+        extractor: Its network.
+        severity: The class numbers from the control to the most affected class.
+        inputs: The baseline's features, of the blocks that the classifier reads.
+        volume: The baseline's SUVR image. A model of format 1 has none.
+    """
+
     classifier: Classifier | Voter
     extractor: FeatureExtractor | SliceReader
     severity: tuple[int, ...]
-    inputs: np.ndarray  # what the classifier reads of the baseline
-    volume: np.ndarray | None  # the baseline's image; a model of format 1 has none
+    inputs: np.ndarray
+    volume: np.ndarray | None
 
     @property
     def needs_network(self) -> bool:
@@ -34,7 +44,7 @@ class Explainer:
         by_patch = (
             isinstance(self.extractor, FeatureExtractor) and self.extractor.pooling == "patches"
         )
-        return not by_patch and self.classifier.block == NETWORK
+        return not by_patch and NETWORK in self.classifier.blocks
 
     def __call__(
         self,
@@ -42,30 +52,38 @@ class Explainer:
         features: Features,
         through_network: Callable[[np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray | None:
-        """Evidence per voxel of one scan, or None if that takes a baseline which is not there.
+        """Return one scan's evidence per voxel, or None if that needs a missing baseline image.
 
-        `through_network` gives the scan's `volume_contributions`, for a baseline and weights.
+        Args:
+            volume: The scan's SUVR image.
+            features: Its features, as a single row.
+            through_network: Gives its `volume_contributions`, for a baseline image and weights.
         """
         classifier, extractor = self.classifier, self.extractor
         contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
         if isinstance(classifier, Voter):
             slices = len(features[NETWORK][0])
-            weights = np.tile(contrast / slices, (slices, 1))
+            weights, amounts = {NETWORK: np.tile(contrast / slices, (slices, 1))}, {}
         else:
-            own = features[classifier.block][0].astype(np.float32)
+            own = features.joined(classifier.blocks)[0].astype(np.float32)
             usual = self.inputs.reshape(own.shape)
-            weights = _weights(classifier, usual, own, contrast)
-            if classifier.block != NETWORK:
-                return IMAGE_BLOCKS[classifier.block].to_brain(weights * (own - usual))
+            slopes = _weights(classifier, usual, own, contrast)
+            weights = features.parted(classifier.blocks, slopes)
+            amounts = features.parted(classifier.blocks, slopes * (own - usual))
+        evidence = np.zeros_like(volume)
+        for name in sorted(weights.keys() - {NETWORK}):
+            evidence += IMAGE_BLOCKS[name].to_brain(amounts[name])
+        if NETWORK not in weights:
+            return evidence
         if isinstance(extractor, FeatureExtractor) and not self.needs_network:
-            cells = (weights * (own - usual)).sum(axis=1).reshape(-1, *[extractor.grid] * 2)
+            cells = amounts[NETWORK].sum(axis=1).reshape(-1, extractor.grid, extractor.grid)
         elif self.volume is None:
             return None
         else:
-            cells = through_network(self.volume, weights)
+            cells = through_network(self.volume, weights[NETWORK])
         # A cell is some 3 cm wide. Within it, evidence goes to the voxels that differ.
         differing = np.ones_like(volume) if self.volume is None else (volume - self.volume) ** 2
-        return distribute(cells, extractor.slicer, (differing + 1e-6) * brain_mask())
+        return evidence + distribute(cells, extractor.slicer, (differing + 1e-6) * brain_mask())
 
 
 def _weights(

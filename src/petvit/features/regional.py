@@ -12,4 +12,4 @@ def _share_among_voxels(by_region: np.ndarray) -> np.ndarray:
     return np.r_[0, by_region / np.bincount(labels.ravel())[1:]][labels].astype(np.float32)
 
 
-REGIONAL = ImageBlock("AAL2 means", lambda uptake: uptake.regional, _share_among_voxels)
+REGIONAL = ImageBlock("AAL2 means", lambda suvr, *_: suvr.regional, _share_among_voxels)

@@ -1,4 +1,4 @@
-"""The features of a volume."""
+"""A frozen vision transformer's tokens for the slices of a volume."""
 
 import numpy as np
 import torch
@@ -15,8 +15,9 @@ _CPU_PIXELS = 8 * 224**2  # per batch; more falls out of the processor's cache
 
 
 class FeatureExtractor:
-    """The last block's tokens of every slice, side by side, so that position is kept.
+    """The tokens of every slice, side by side, so that position is kept.
 
+    They come from the first `depth` blocks of the network, or with 0 from all of them.
     `pooling` "patches" averages the patch tokens to at most `grid` x `grid` per slice and projects
     each to `channels` numbers with a fixed random matrix. "class" takes the class token whole.
     Nothing here is fitted to data.
@@ -32,6 +33,7 @@ class FeatureExtractor:
         grid: int,
         channels: int,
         pretrained: bool = True,
+        depth: int = 0,
         dtype: torch.dtype | None = None,
     ) -> None:
         network = load_backbone(backbone, pretrained)
@@ -42,6 +44,7 @@ class FeatureExtractor:
             )
         self.slicer, self.device, self.pooling = slicer, device, pooling
         self.weights = weights_digest(network)
+        network.blocks = network.blocks[: depth or None]
         self.dtype = dtype or fastest_dtype(device)
         self.network = lower_precision(network, self.dtype).to(device)
         self.side = slicer.size // patch
@@ -52,8 +55,8 @@ class FeatureExtractor:
     @property
     def identity(self) -> list[object]:
         """Everything but the volume that the features depend on."""
-        width = self.projection.shape[1]
-        return [self.weights, vars(self.slicer), self.pooling, self.grid, width, str(self.dtype)]
+        shape = len(self.network.blocks), self.pooling, self.grid, self.projection.shape[1]
+        return [self.weights, vars(self.slicer), *shape, str(self.dtype)]
 
     def __call__(self, volume: np.ndarray) -> np.ndarray:
         """(tokens, channels) in float16: slice after slice, and row after row within each."""

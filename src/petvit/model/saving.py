@@ -16,7 +16,7 @@ from petvit.errors import PetvitError
 from petvit.estimators.calibration import Calibration
 from petvit.estimators.decision_functions import DecisionFunction, Statistics
 from petvit.estimators.fitting import Classifier, Voter
-from petvit.estimators.kinds import CLASSIFIERS
+from petvit.estimators.kinds import CLASSIFIERS, blocks_of
 from petvit.estimators.projection import Projection
 from petvit.features import backbone, tokens
 from petvit.model.migrations import migrated_arrays, migrated_recipe
@@ -170,6 +170,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
     else:
         classifier = Classifier(
             name,
+            blocks_of(name, recipe.classifier),
             _part("projection", Projection, arrays),
             _part("scorer", CLASSIFIERS[name].decision_function, arrays),
             _part("calibration", Calibration, arrays),

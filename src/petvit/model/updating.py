@@ -48,7 +48,7 @@ def updated(
         classifier.decision_function, FittedELM
     )
     assert model.statistics is not None
-    inputs = classifier.projection(scans[classifier.block])
+    inputs = classifier.project(scans)
     statistics = model.statistics + classifier.decision_function.statistics(*by_part(inputs, y))
     sizes = model.sizes + np.bincount(y, minlength=len(model.classes))
     known = model.subjects.recognise(cohort, fingerprints).trained_on

@@ -11,7 +11,7 @@ from petvit.cohorts.cohort import Cohort, included
 from petvit.cohorts.labels import label_key, order_classes, severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.fitting import fit_classifiers
-from petvit.estimators.kinds import scored_with
+from petvit.estimators.kinds import blocks_of, scored_with
 from petvit.estimators.validation import Fit
 from petvit.evaluation.scores import Predictions, Scores, score
 from petvit.model.model import class_numbers
@@ -28,6 +28,7 @@ class Classes(Outcome):
     section = "classes.html"
 
     def stratify(self, cohort: Cohort, recipe: Recipe) -> tuple[Cohort, tuple[str, ...], str]:
+        blocks_of("elm", recipe.classifier)  # so that an unknown block is refused at once
         settings = recipe.evaluate
         labels = {label_key(entry.label): entry.label for entry in included(cohort)}
         if unknown := [name for name in settings.abnormal if label_key(name) not in labels]:

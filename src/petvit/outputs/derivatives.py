@@ -84,7 +84,8 @@ def write_derivatives(
     )
     passed = [scan for scan in scans if scan.ok]
     means = pd.DataFrame(
-        [scan.features(REGIONAL, workspace.cache) for scan in passed], columns=aal2().names
+        [scan.features([REGIONAL], settings, workspace.cache)[0] for scan in passed],
+        columns=aal2().names,
     )
     result = PreprocessResult(
         folder=workspace.folder,

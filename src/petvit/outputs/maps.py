@@ -83,14 +83,14 @@ def _fold_maps(
         classifier=model,
         extractor=encoder.extractor,
         severity=severity,
-        inputs=features[model.block][controls].mean(axis=0, dtype=np.float32),
+        inputs=features.take(controls).joined(model.blocks).mean(axis=0, dtype=np.float32),
         volume=normative.baseline(severity[0])[1],
     )
 
     def explain(row: int) -> tuple[int, np.ndarray, np.ndarray | None]:
         scan, names = networks.scans[row], file_names(prefixes[row], networks.study.tracer)
         volume, cells = scan.volume(workspace.cache), attention_of(scan, encoder, workspace)
-        maps = evidence_map(scan, volume, features.take([row]), explainer, workspace)
+        maps = evidence_map(scan, volume, features.take([row]), explainer, encoder, workspace)
         key = key_of(installation(), features_key(scan, encoder.extractor))
         if cells is not None and not workspace.staging.keeps(
             key, names["attention"], names["heads"]

@@ -39,15 +39,15 @@ def report_scans(
     severity, answers = model.severity, predictions.to_dict("records")
     name, voi = z_reference(model.tracer, model.recipe.preprocess)
     explainer = _explainer(model, encoder.extractor)
-    control = Features({model.classifier.block: explainer.inputs[None]})
-    start = model.classifier.predict(control)[1][0, severity[-1]]
     paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
 
     def report(row: int) -> dict[str, Any]:
         scan, own = scans[row], features.take([row])
         regional = own["regional"][0]
+        baseline = own.parted(model.classifier.blocks, explainer.inputs)
+        control = Features({block: values[None] for block, values in baseline.items()})
         volume, z = scan.volume(workspace.cache), np.full(len(regional), np.nan)
-        maps = evidence_map(scan, volume, own, explainer, workspace)
+        maps = evidence_map(scan, volume, own, explainer, encoder, workspace)
         maps |= attention_maps(attention_of(scan, encoder, workspace), encoder.extractor.slicer)
         if model.normative:
             maps["z"], z = model.normative.z_scores(volume, regional, severity[0], voi)
@@ -59,7 +59,7 @@ def report_scans(
             "regions": regions.assign(z=z, subject=scan.entry.subject, session=scan.entry.session),
             "views": brain_views(maps | {"uptake": volume}),
             "z_reference": name,
-            "start": start,
+            "start": model.classifier.predict(control)[1][0, severity[-1]],
             "slices": own[NETWORK][0] if model.recipe.votes else None,
         }
         simulated = model.simulated or scan.entry.simulated

@@ -13,7 +13,7 @@ from petvit.errors import PetvitError, ScanError
 from petvit.recipe import Preprocess
 from petvit.scans.identity import digest
 from petvit.scans.reading import read_scan
-from petvit.tracers import TRACERS
+from petvit.tracers import TRACERS, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,20 @@ def reference_region(settings: Preprocess, tracer: str) -> Reference:
     return Reference(name.replace("_", " "), centiloid_voi(REFERENCE_VOIS[name]))
 
 
+def healthy_uptake(family: Family) -> np.ndarray:
+    """The template with the healthy uptake of a tracer `family`, which is one in grey matter."""
+    t = tissues()
+    white = t.white + t.cerebellar_white
+    return t.grey + family.white_to_grey * white + family.brainstem_to_grey * t.brainstem
+
+
 def scale_to_usual(settings: Preprocess, tracer: str) -> float:
     """A healthy brain's SUVR with the settings' reference, over that with the tracer's usual one.
 
     The display window of slices is scaled by this. It comes from the template, not from any scan,
     so it is the same in every fold.
     """
-    t, family = tissues(), TRACERS[tracer].family
-    white = t.white + t.cerebellar_white
-    healthy = t.grey + family.white_to_grey * white + family.brainstem_to_grey * t.brainstem
-    healthy = MNI.smooth(healthy, 10)
+    healthy = MNI.smooth(healthy_uptake(TRACERS[tracer].family), 10)
     usual = reference_region(settings.model_copy(update={"reference": "auto"}), tracer)
     own = reference_region(settings, tracer)
     return float(healthy[usual.mask].mean() / max(healthy[own.mask].mean(), 0.05))

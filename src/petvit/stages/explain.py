@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from petvit.cohorts.labels import severity_order
-from petvit.estimators.kinds import block_of
+from petvit.estimators.kinds import blocks_of
 from petvit.execution.pools import Pool
 from petvit.execution.tasks import installation
 from petvit.execution.workspace import Workspace
@@ -17,7 +17,7 @@ from petvit.features.inside import volume_contributions
 from petvit.model.model import class_numbers
 from petvit.model.normative import NormativeReference, z_reference
 from petvit.recipe import Recipe
-from petvit.stages.extract import features_key
+from petvit.stages.extract import Encoder, features_key, network_input
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.cache import key_of
 
@@ -32,7 +32,7 @@ def normative_reference(
     """Sum the images and `features` of labelled `scans` into a normative reference."""
     return NormativeReference.of(
         zip((scan.volume(workspace.cache) for scan in scans), features["regional"], strict=True),
-        features[block_of(recipe.classifier.primary)],
+        features.joined(blocks_of(recipe.classifier.primary, recipe.classifier)),
         class_numbers([scan.entry for scan in scans], classes),
         severity_order(classes, recipe.evaluate.control),
         z_reference(scans[0].entry.tracer, recipe.preprocess)[1],
@@ -49,6 +49,7 @@ def evidence_map(
     volume: np.ndarray,
     own: Features,
     explainer: Explainer,
+    encoder: Encoder,
     workspace: Workspace,
 ) -> Maps:
     """Return a `scan`'s evidence map, from its SUVR `volume` and its `own` features.
@@ -57,11 +58,14 @@ def evidence_map(
     """
 
     def through_network(baseline: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        extractor = explainer.extractor
-        key = key_of(installation(), features_key(scan, extractor), baseline, weights)
-        return workspace.cache.array(
-            key, lambda: volume_contributions(extractor, volume, baseline, weights)
-        )
+        def contributions() -> np.ndarray:
+            shown, usual = (
+                network_input(image, encoder.recipe, encoder.tracer) for image in (volume, baseline)
+            )
+            return volume_contributions(encoder.extractor, shown, usual, weights)
+
+        key = key_of(installation(), features_key(scan, encoder.extractor), baseline, weights)
+        return workspace.cache.array(key, contributions)
 
     evidence = explainer(volume, own, through_network)
     return {} if evidence is None else {"evidence": evidence}

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from petvit.cohorts.covariates import sites
 from petvit.errors import PetvitError
-from petvit.execution.parallel import Died, each
+from petvit.estimators.scanners import SCANNER, scanner_signs
+from petvit.execution.parallel import Died, each, in_order
 from petvit.execution.workspace import Workspace
-from petvit.features import tokens
+from petvit.features import deviation, tokens
 from petvit.features.block import NETWORK, Features
 from petvit.features.devices import choose_device
 from petvit.features.inside import watching_attention
@@ -20,7 +22,7 @@ from petvit.features.slices import Slicer
 from petvit.features.votes import SliceReader
 from petvit.preprocessing.reference import scale_to_usual
 from petvit.recipe import Recipe
-from petvit.stages.preprocessed import PreprocessedScan
+from petvit.stages.preprocessed import PreprocessedScan, entries_of
 from petvit.storage.cache import key_of, write_arrays
 from petvit.storage.images import voxels_of
 from petvit.tracers import TRACERS
@@ -31,28 +33,38 @@ _LOADING = threading.Lock()
 _HEADROOM = 1.2  # ratios to a small region vary more between people
 
 
+def network_input(volume: np.ndarray, recipe: Recipe, tracer: str) -> np.ndarray:
+    """Return the image that a `recipe`'s network is shown, for an SUVR `volume` of a `tracer`."""
+    if recipe.slices.image == "suvr":
+        return volume
+    return deviation.deviation_volume(deviation.deviation(volume, tracer, recipe.preprocess))
+
+
 def slicer_for(recipe: Recipe, tracer: str) -> Slicer:
-    s, name = recipe.slices, _window_setting(tracer)
-    if not (window := getattr(s, name)):
-        scale = scale_to_usual(recipe.preprocess, tracer)
-        low, high = TRACERS[tracer].family.slice_window
-        window = round(low * scale, 2), round(high * scale * _HEADROOM, 2)
-    return Slicer(s.planes, s.trim, s.stride, s.size, window, s.count)
+    """Return what cuts the `network_input` of a `recipe` and a `tracer` into slices."""
+    slices = recipe.slices
+    window = _suvr_window(recipe, tracer) if slices.image == "suvr" else deviation.WINDOW
+    return Slicer(slices.planes, slices.trim, slices.stride, slices.size, window, slices.count)
 
 
 def with_window(recipe: Recipe, tracer: str) -> Recipe:
-    """The recipe with its window in numbers, so that a saved model keeps it."""
-    return recipe.changed({f"slices.{_window_setting(tracer)}": slicer_for(recipe, tracer).window})
+    """Return the `recipe` with the `tracer`'s window in numbers, so that a saved model keeps it."""
+    setting = TRACERS[tracer].family.window_setting
+    return recipe.changed({f"slices.{setting}": _suvr_window(recipe, tracer)})
 
 
-def _window_setting(tracer: str) -> str:
-    return TRACERS[tracer].family.window_setting
+def _suvr_window(recipe: Recipe, tracer: str) -> tuple[float, float]:
+    family = TRACERS[tracer].family
+    if window := getattr(recipe.slices, family.window_setting):
+        return window
+    (low, high), scale = family.slice_window, scale_to_usual(recipe.preprocess, tracer)
+    return round(low * scale, 2), round(high * scale * _HEADROOM, 2)
 
 
 def extractor_for(
     recipe: Recipe, tracer: str, device: str, dtype: torch.dtype | None = None
 ) -> Extractor:
-    """For a recipe whose backbone needs no more training."""
+    """Load a `recipe`'s trained network on a `device`, by default in its fastest `dtype`."""
     slicer, chosen = slicer_for(recipe, tracer), choose_device(device)
     if recipe.votes:
         return SliceReader(slicer, chosen, recipe.encoder.backbone, dtype)
@@ -77,8 +89,10 @@ class Encoder:
         return _received, (self.recipe, self.tracer, self.device, *same)
 
     def __call__(self, image: bytes) -> dict[str, np.ndarray]:
+        """Return the `features` and `attention` of an SUVR `image`, given as a `.nii.gz` file."""
+        shown = network_input(voxels_of(image), self.recipe, self.tracer)
         with watching_attention(self.extractor.network) as attention:
-            arrays = {"features": self.extractor(voxels_of(image))}
+            arrays = {"features": self.extractor(shown)}
         if attention:
             arrays["attention"] = torch.cat(attention).half().cpu().numpy()
         return arrays
@@ -89,8 +103,15 @@ def extract_features(
 ) -> Features:
     """Every block's features for `scans` that passed their checks, with the `encoder`'s network."""
     features = Features({NETWORK: _network_features(scans, encoder, workspace)})
-    for name, block in IMAGE_BLOCKS.items():
-        features[name] = np.array([scan.features(block, workspace.cache) for scan in scans])
+
+    def image_features(scan: PreprocessedScan) -> list[np.ndarray]:
+        return scan.features([*IMAGE_BLOCKS.values()], encoder.recipe.preprocess, workspace.cache)
+
+    with workspace.threads(len(scans)) as pool:
+        rows = list(in_order(image_features, scans, pool))
+    for at, name in enumerate(IMAGE_BLOCKS):
+        features[name] = np.array([row[at] for row in rows])
+    features[SCANNER] = scanner_signs(sites(entries_of(scans)), [s.qc_metrics for s in scans])
     return features
 
 
@@ -132,7 +153,7 @@ def _network_features(
 def attention_of(
     scan: PreprocessedScan, encoder: Encoder, workspace: Workspace
 ) -> np.ndarray | None:
-    """(slices, heads, side, side), which is kept from the pass that gave the features."""
+    """Return a `scan`'s attention (slices, heads, side, side), which is cached with its tokens."""
     kept = workspace.cache.get(features_key(scan, encoder.extractor))
     return (kept or encoder(scan.files(workspace.cache)["image"])).get("attention")
 

@@ -1,5 +1,6 @@
 """A preprocessed scan."""
 
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from petvit.errors import PetvitError, listing
 from petvit.features.block import ImageBlock
 from petvit.preprocessing.centiloid import why_no_centiloid
 from petvit.preprocessing.suvr import SuvrImage
+from petvit.recipe import Preprocess
 from petvit.storage.cache import Cache, key_of
 from petvit.storage.images import voxels_of
 
@@ -70,10 +72,19 @@ class PreprocessedScan:
         """Its SUVR image."""
         return voxels_of(self.files(cache)["image"])
 
-    def features(self, block: ImageBlock, cache: Cache) -> np.ndarray:
-        """Its features of one `block`, which are cached apart from its registration."""
-        key = key_of(self.key, block.identity)
-        return cache.array(key, lambda: block.extract(self._suvr(cache)))
+    def features(
+        self, blocks: list[ImageBlock], settings: Preprocess, cache: Cache
+    ) -> list[np.ndarray]:
+        """Its features of some `blocks`, which are cached apart from its registration."""
+        suvr = functools.cache(lambda: self._suvr(cache))
+
+        def extract(block: ImageBlock) -> np.ndarray:
+            return cache.array(
+                key_of(self.key, block.identity),
+                lambda: block.extract(suvr(), self.entry.tracer, settings),
+            )
+
+        return [extract(block) for block in blocks]
 
     def _suvr(self, cache: Cache) -> SuvrImage:
         arrays, grey = self._arrays(cache), None

@@ -19,7 +19,7 @@ from petvit.execution.workspace import Workspace
 from petvit.features.backbone import FILES, load_backbone, load_classifier, weights_digest
 from petvit.features.slices import Slicer
 from petvit.recipe import Finetune, Pretrain, Recipe
-from petvit.stages.extract import slicer_for
+from petvit.stages.extract import network_input, slicer_for
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.atomic import replacing
 from petvit.storage.cache import key_of
@@ -184,7 +184,9 @@ class Trainers:
             self.workspace.stage("Slices", count) as advance,
         ):
             for number, scan in enumerate(self.scans):
-                slices = self._slicer.stored(torch.from_numpy(scan.volume(self.workspace.cache)))
+                volume = scan.volume(self.workspace.cache)
+                shown = network_input(volume, self.recipe, scan.entry.tracer)
+                slices = self._slicer.stored(torch.from_numpy(shown))
                 if number == 0:
                     header = {
                         "descr": "<f2",

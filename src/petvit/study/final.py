@@ -26,7 +26,7 @@ def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Mo
         advance()
     statistics = None
     if isinstance(classifier, Classifier) and isinstance(classifier.decision_function, FittedELM):
-        inputs = classifier.projection(features[classifier.block])
+        inputs = classifier.project(features)
         statistics = classifier.decision_function.statistics(*by_part(inputs, y))
     pretrained_on = backbone_subjects(study.recipe.encoder.backbone)
     return Model(

@@ -1,0 +1,118 @@
+"""Find out whether scanners go with the labels, and keep that from helping a classifier."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+SCANNER = "scanner"
+"""The feature block of `scanner_signs`. No classifier reads it."""
+
+SIGNS = {"site": None, "resolution_mm": 0.9, "noise": 0.5, "scatter": 0.04}
+"""What can tell scanners apart, with the least difference that disease alone does not cause.
+
+Noise is compared by its logarithm.
+"""
+
+
+def scanner_signs(sites: pd.Series, qc_metrics: Sequence[Mapping[str, float | None]]) -> np.ndarray:
+    """Return (scans, `SIGNS`), from each scan's site and QC metrics. What is unknown is NaN."""
+    signs = pd.DataFrame(qc_metrics, columns=[*SIGNS], dtype=float)
+    signs["site"] = pd.factorize(sites, sort=True)[0]
+    signs["noise"] = np.log(signs["noise"].clip(lower=0.02))
+    return signs.to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class ScannerGroups:
+    """Scans grouped by the `signs` of their scanner that go with the labels.
+
+    Attributes:
+        signs: Those among `SIGNS`. If there are none, all scans are in one group.
+        numbers: Each scan's group.
+        p: The p-value of the sign that goes with the labels most clearly, corrected for the number
+            of signs; None if all the scans seem to come from one scanner.
+    """
+
+    signs: tuple[str, ...]
+    numbers: np.ndarray
+    p: float | None
+
+
+def group_by_scanner(
+    signs: np.ndarray, y: np.ndarray, groups: np.ndarray, alpha: float
+) -> ScannerGroups:
+    """Divide the scans by one sign after another, while any still goes with the labels.
+
+    Args:
+        signs: From `scanner_signs`.
+        y: Each scan's class.
+        groups: Each scan's person. Someone's scans of one class and scanner count once.
+        alpha: The p-value under which a sign goes with the labels.
+    """
+    levels = {
+        name: _levels(values, least)
+        for (name, least), values in zip(SIGNS.items(), signs.T, strict=True)
+    }
+    levels = {name: own for name, own in levels.items() if len(set(own)) > 1}
+    chosen, numbers, first_p = list[str](), np.zeros(len(y), int), None
+    while left := [name for name in levels if name not in chosen]:
+        p, name = min((_association(levels[name], y, groups, numbers), name) for name in left)
+        p = min(p * len(left), 1)
+        first_p = p if first_p is None else first_p
+        if p >= alpha:
+            break
+        chosen.append(name)
+        numbers = np.unique(np.c_[numbers, levels[name]], axis=0, return_inverse=True)[1]
+    return ScannerGroups(tuple(chosen), numbers, first_p)
+
+
+def without_offsets(X: np.ndarray, y: np.ndarray, scanners: np.ndarray) -> np.ndarray:
+    """Take each scanner's offset from the features `X`, which have a row per scan.
+
+    The offsets are fitted beside the classes `y`, so the classes then differ only by as much as
+    they do within the `scanners`.
+    """
+    if len(set(scanners)) == 1:
+        return X
+    by_class, by_scanner = (pd.get_dummies(values).to_numpy(float) for values in (y, scanners))
+    class_part = np.linalg.pinv(by_class)
+    flat = X.reshape(len(X), -1)
+    offsets = np.linalg.lstsq(by_scanner - by_class @ (class_part @ by_scanner), flat, 1e-9)[0]
+    return (flat - (by_scanner - by_scanner.mean(axis=0)) @ offsets).reshape(X.shape)
+
+
+def _levels(values: np.ndarray, least: float | None) -> np.ndarray:
+    """Cut `values` in two, again and again, while the two parts' means differ by `least`."""
+    known = np.isfinite(values)
+
+    def cuts(ordered: np.ndarray) -> list[float]:
+        count = len(ordered)
+        if count < 2:
+            return []
+        below = np.arange(1, count)
+        sums = ordered.cumsum()[:-1]
+        gaps = (ordered.sum() - sums) / (count - below) - sums / below
+        at = int(np.argmax(below * (count - below) * gaps**2))
+        if gaps[at] < least:
+            return []
+        return [*cuts(ordered[: at + 1]), ordered[at + 1], *cuts(ordered[at + 1 :])]
+
+    if least is None:
+        return values.astype(int)
+    return np.where(known, np.digitize(values, cuts(np.sort(values[known]))), -1)
+
+
+def _association(
+    levels: np.ndarray, y: np.ndarray, groups: np.ndarray, strata: np.ndarray
+) -> float:
+    """The p-value of a chi-square test of `levels` against `y`, summed over the `strata`."""
+    rows = pd.DataFrame({"level": levels, "y": y, "person": groups, "stratum": strata})
+    statistic = freedom = 0
+    for _, own in rows.drop_duplicates().groupby("stratum"):
+        counts = stats.contingency.crosstab(own["level"], own["y"]).count
+        test = stats.chi2_contingency(counts, correction=False)
+        statistic, freedom = statistic + test.statistic * (1 - 1 / len(own)), freedom + test.dof
+    return float(stats.chi2.sf(statistic, freedom)) if freedom else 1.0
