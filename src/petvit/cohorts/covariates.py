@@ -68,6 +68,14 @@ def clinical(table: pd.DataFrame, named: Sequence[str]) -> pd.DataFrame:
     return table[[name for name in table if _BASELINE.fullmatch("_".join(header_words(name)))]]
 
 
+def ages(table: pd.DataFrame) -> pd.Series | None:
+    """The column of a table of `covariates` that holds age at the scan, if there is one."""
+    for name, values in clinical(table, ()).items():
+        if "age" in header_words(name) and pd.api.types.is_float_dtype(values):
+            return values
+    return None
+
+
 def check_covariates(named: Sequence[str]) -> None:
     """Refuse a covariate that is the outcome under another name."""
     if outcomes := [name for name in named if header_key(name) in FOLLOW_UP]:

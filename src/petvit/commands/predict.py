@@ -29,7 +29,7 @@ from petvit.stages.extract import Encoder, extract_features
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of
 from petvit.storage.tables import write_table
-from petvit.study.applying import encoder_of, matched, screened
+from petvit.study.applying import encoder_of, matched, without_outliers
 
 
 def predict(
@@ -87,7 +87,7 @@ def predict(
 def _predict(
     model: Model, encoder: Encoder, workspace: Workspace, scans: list[PreprocessedScan]
 ) -> PredictResult:
-    recipe, everyone = model.recipe, screened(scans, model, workspace)
+    recipe, everyone = model.recipe, without_outliers(scans, model, workspace)
     passed = [scan for scan in everyone if scan.ok]
     usable, features = entries_of(passed), extract_features(passed, encoder, workspace)
     probabilities, known, scores = np.empty((0, len(model.classes))), Recognised({}, []), {}

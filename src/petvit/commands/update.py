@@ -21,7 +21,7 @@ from petvit.stages.explain import normative_reference
 from petvit.stages.extract import extract_features
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import entries_of, fingerprints_of, passed
-from petvit.study.applying import encoder_of, matched, screened
+from petvit.study.applying import encoder_of, matched, without_outliers
 
 
 def update(
@@ -72,7 +72,7 @@ def update(
         if result := last.unchanged_result():
             return replace(result, model=load_model(workspace.folder))
         with workspace.writing():
-            everyone = screened(preprocessing.scans(), old, workspace)
+            everyone = without_outliers(preprocessing.scans(), old, workspace)
             scans = passed(everyone)
             features = extract_features(scans, encoder, workspace)
             normative = normative_reference(scans, features, old.classes, old.recipe, workspace)

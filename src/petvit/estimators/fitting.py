@@ -121,9 +121,7 @@ def fit_classifiers(
     """
     inner = assign_folds(y, groups, min(5, *people_per_class(y, groups).values()), seed)
     trains = [inner != fold for fold in np.unique(inner)]
-    scanners = np.zeros_like(y)
-    if SCANNER in scans:
-        scanners = group_by_scanner(scans[SCANNER], y, groups, _SCANNER_ALPHA).numbers
+    scanners = scanners_of(scans, y, groups)
 
     def training_set(inputs: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, ...]:
         adjusted = without_offsets(inputs[rows], y[rows], scanners[rows])
@@ -162,6 +160,13 @@ def fit_classifiers(
         Voter.of(name, settings, severity, np.bincount(y)) if name in VOTERS else fitted(name)
         for name in names
     ]
+
+
+def scanners_of(scans: Features, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Group training `scans` by scanner, as far as that goes with the labels `y` of the people."""
+    if SCANNER not in scans:
+        return np.zeros_like(y)
+    return group_by_scanner(scans[SCANNER], y, groups, _SCANNER_ALPHA).numbers
 
 
 def _scaling(

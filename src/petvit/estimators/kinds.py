@@ -26,7 +26,7 @@ class Kind:
     Attributes:
         title: Its name in reports.
         block: A baseline's feature block. The others read the recipe's `classifier.blocks`.
-        decision_function: The class that holds it once fitted, and into which a saved model is loaded.
+        decision_function: The class that holds it once it is fitted or loaded.
         candidates: Given the training X, y and groups, the recipe's settings and a seed, lists
             the fits to choose among.
     """

@@ -19,18 +19,19 @@ class Permutation:
 
 
 def permuted_labels(
-    y: np.ndarray, groups: np.ndarray, folds: np.ndarray, count: int, seed: int
+    y: np.ndarray, groups: np.ndarray, strata: np.ndarray, count: int, seed: int
 ) -> np.ndarray:
     """Return `count` permutations of `y`, shaped (count, scans).
 
-    Within each of the `folds`, people (`groups`) with equally many scans swap all their labels, and
-    a person's own labels change places too. So each fold keeps its classes' sizes.
+    Within each of the `strata`, such as folds, people (`groups`) with equally many scans swap all
+    their labels, and a person's own labels change places too. So each keeps its classes' sizes.
     """
     rng, shuffled = np.random.default_rng(seed), np.tile(y, (count, 1))
-    order = np.argsort(groups, kind="stable")
-    _, person, sizes = np.unique(groups[order], return_inverse=True, return_counts=True)
-    for fold, size in sorted(set(zip(folds[order], sizes[person], strict=True))):
-        rows = order[(folds[order] == fold) & (sizes[person] == size)].reshape(-1, size)
+    unit = np.unique(groups, return_inverse=True)[1] * (np.ptp(strata) + 1) + strata
+    order = np.argsort(unit, kind="stable")
+    _, person, sizes = np.unique(unit[order], return_inverse=True, return_counts=True)
+    for stratum, size in sorted(set(zip(strata[order], sizes[person], strict=True))):
+        rows = order[(strata[order] == stratum) & (sizes[person] == size)].reshape(-1, size)
         donors = rng.permuted(np.tile(np.arange(len(rows)), (count, 1)), axis=1)
         shuffled[:, rows] = rng.permuted(y[rows][donors], axis=2)
     return shuffled

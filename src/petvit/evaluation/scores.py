@@ -1,7 +1,7 @@
 """A classifier's metrics over folds, with intervals that resample people."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,11 +59,14 @@ class Scores:
         return self.metrics[metric]
 
 
-def score(predictions: Predictions | Sequence[Predictions], seed: int) -> Scores:
+def score(
+    predictions: Predictions | Sequence[Predictions], seed: int, by_size: bool = False
+) -> Scores:
     """Score each fold of the `predictions`, with an interval from resampling people.
 
     The resamples depend only on the people and the `seed`, so all classifiers get the same ones. Of
     several rounds of folds, all count in the metrics, and the first in the confusion matrix.
+    With `by_size`, each fold counts as much as its `overlap`, and not once.
     """
     rounds = [predictions] if isinstance(predictions, Predictions) else predictions
     o = Predictions(
@@ -77,13 +80,33 @@ def score(predictions: Predictions | Sequence[Predictions], seed: int) -> Scores
         weighted_metrics(o.y[at], o.predicted[at], o.probabilities[at], weights[:, person[at]])
         for at in (o.folds == fold for fold in np.unique(o.folds))
     ]
+    shares = np.ones((len(by_fold), len(weights)))
+    if by_size:
+        members = np.eye(o.probabilities.shape[1])[o.y]
+        at_folds = (o.folds == fold for fold in np.unique(o.folds))
+        shares = np.array([overlap(weights[:, person[at]] @ members[at]) for at in at_folds])
     metrics, resampled = {}, {}
     for name in METRICS:
         values = np.array([fold[name] for fold in by_fold])  # the first column is the data as it is
-        resampled[name] = np.ma.masked_invalid(values[:, 1:]).mean(axis=0).filled(np.nan)
-        metrics[name] = _estimate(values[:, 0], resampled[name], len(names))
+        means = np.ma.average(np.ma.masked_invalid(values), axis=0, weights=shares).filled(np.nan)
+        resampled[name] = means[1:]
+        metrics[name] = _estimate(values[:, 0], means[0], resampled[name], len(names))
     o = rounds[0]
     return Scores(o, metrics, confusion(o.y, o.predicted, o.probabilities.shape[1]), resampled)
+
+
+def overlap(counts: np.ndarray) -> np.ndarray:
+    """Return the size of equal classes that would tell as much as these `counts` (..., classes).
+
+    It is their harmonic mean, and so zero if a class is absent.
+    """
+    with np.errstate(divide="ignore"):
+        return 1 / (1 / counts).mean(axis=-1)
+
+
+def score_within(predictions: Predictions, strata: np.ndarray, seed: int) -> Scores:
+    """Score `predictions` within each of their `strata`, such as scanners, and average those."""
+    return score(replace(predictions, folds=strata), seed, by_size=True)
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:
@@ -92,13 +115,13 @@ def interval(resampled: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _estimate(values: np.ndarray, resampled: np.ndarray, groups: int) -> Estimate:
+def _estimate(values: np.ndarray, mean: float, resampled: np.ndarray, groups: int) -> Estimate:
     folds = tuple(None if np.isnan(value) else float(value) for value in values)
     known = [value for value in folds if value is not None]
-    if not known:
+    if np.isnan(mean):
         return Estimate(None, None, None, folds)
     return Estimate(
-        mean=float(np.mean(known)),
+        mean=float(mean),
         sd=float(np.std(known, ddof=1)) if len(known) > 1 else None,
         ci95=interval(resampled) if groups > 1 else None,
         folds=folds,

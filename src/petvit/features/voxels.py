@@ -20,12 +20,13 @@ def spread(amounts: np.ndarray, points: np.ndarray, step: int) -> np.ndarray:
     return MNI.smooth(peaks, fwhm_mm) * brain_mask()
 
 
-def _points() -> np.ndarray:
+def voxel_points() -> np.ndarray:
+    """The mask of `MNI.every(2)` that the block covers."""
     return brain_mask()[::2, ::2, ::2]
 
 
 def _voxels(suvr: SuvrImage, *_: object) -> np.ndarray:
-    return suvr.volume[::2, ::2, ::2][_points()].astype(np.float16)
+    return suvr.volume[::2, ::2, ::2][voxel_points()].astype(np.float16)
 
 
-VOXELS = ImageBlock("4 mm voxels", _voxels, lambda amounts: spread(amounts, _points(), 2))
+VOXELS = ImageBlock("4 mm voxels", _voxels, lambda amounts: spread(amounts, voxel_points(), 2))

@@ -10,6 +10,7 @@ from petvit.cohorts.labels import severity_order
 from petvit.estimators.decision_functions import Statistics
 from petvit.estimators.fitting import Classifier, Voter
 from petvit.model.normative import NormativeReference
+from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects
 from petvit.recipe import Recipe
 
@@ -31,6 +32,7 @@ class Model:
         sizes: The number of scans in each class, those that `update` added included.
         backbone_subjects: Whom its backbone was pretrained on before the study, if anyone.
         normative: The training scans' means. A model of format 1 has none.
+        outlier_check: Tells which scans it cannot judge. Formats 1 and 2 have none.
         folder: Where it is saved.
         digest: A hash of its saved description, which identifies it in caches.
     """
@@ -47,6 +49,7 @@ class Model:
     sizes: np.ndarray
     backbone_subjects: TrainingSubjects | None
     normative: NormativeReference | None
+    outlier_check: OutlierCheck | None
     folder: Path | None = None
     digest: str = ""
 

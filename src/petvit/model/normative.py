@@ -1,4 +1,4 @@
-"""What the training scans look like on average: the baseline for evidence, z-scores and novelty."""
+"""What the training scans look like on average: the baseline for evidence and z-scores."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from petvit.brain.atlas import REFERENCE_VOIS, Voi, centiloid_voi
+from petvit.brain.atlas import REFERENCE_VOIS, Voi, aal2, centiloid_voi
 from petvit.brain.tissues import brain_mask, surroundings
+from petvit.features.deviation import scanner_effect
 from petvit.recipe import Preprocess
 from petvit.tracers import TRACERS
 
@@ -15,22 +16,43 @@ _LEAST_RESEMBLANCE = 0.3
 
 
 def z_reference(tracer: str, settings: Preprocess) -> tuple[str, Voi]:
-    """A region that the disease spares. A corrected image has only its grey matter."""
-    if settings.pvc:
+    """Return the name and mask of a region that disease spares, which z-scores are scaled to."""
+    if settings.pvc:  # a corrected image has only its grey matter
         return "cerebellar grey matter", "CerebGry"
     region = TRACERS[tracer].family.z_reference
     return region.replace("_", " "), REFERENCE_VOIS[region]
 
 
+def comparable_uptake(
+    volume: np.ndarray, regional: np.ndarray, tracer: str, settings: Preprocess
+) -> np.ndarray:
+    """Return what z-scores are taken of: the brain's voxels, and then the regions' means.
+
+    Both are relative to the `z_reference`. If the `settings` harmonise scanners, what the scanner
+    seems to have added to the SUVR `volume` is taken away first.
+    """
+    if settings.harmonises:
+        volume = volume / scanner_effect(volume, tracer)
+        regional = aal2().means(volume, brain_mask())
+    reference = centiloid_voi(z_reference(tracer, settings)[1]) & (volume != 0)
+    return np.r_[volume[brain_mask()], regional] / volume[reference].mean(dtype=float)
+
+
 @dataclass(frozen=True, eq=False)
 class NormativeReference:
-    """Sums over scans, so that more can be added. Images hold the brain's voxels only."""
+    """Sums over the training scans, so that more can be added.
 
-    counts: np.ndarray  # (classes,)
-    images: np.ndarray  # (classes, voxels)
-    # Of the least affected class alone:
-    inputs: np.ndarray  # what the classifier reads
-    scaled: np.ndarray  # (2, voxels + regions): uptake over the `z_reference`, and its square
+    Attributes:
+        counts: The number of scans in each class.
+        images: Each class's summed SUVR, shaped (classes, the brain's voxels).
+        inputs: The sum of the controls' features, of the blocks that the classifier reads.
+        scaled: The sums of the controls' `comparable_uptake` and of its square.
+    """
+
+    counts: np.ndarray
+    images: np.ndarray
+    inputs: np.ndarray
+    scaled: np.ndarray
 
     @classmethod
     def of(
@@ -39,54 +61,52 @@ class NormativeReference:
         inputs: np.ndarray,
         y: np.ndarray,
         severity: tuple[int, ...],
-        reference: Voi,
+        tracer: str,
+        settings: Preprocess,
     ) -> "NormativeReference":
-        """From each scan's volume and regional means."""
+        """Sum some scans.
+
+        Args:
+            scans: Each scan's SUVR volume and regional means.
+            inputs: The features that the classifier reads, with a row per scan.
+            y: Each scan's class number.
+            severity: The class numbers from the control to the most affected class.
+            tracer: The scans' tracer.
+            settings: How they were preprocessed.
+        """
         images = np.zeros((len(severity), brain_mask().sum()), np.float32)
         scaled: np.ndarray = np.zeros((2, 1))
         for (volume, regional), number in zip(scans, y, strict=True):
             images[number] += volume[brain_mask()]
             if number == severity[0]:
-                values = _scaled(volume, regional, reference)
+                values = comparable_uptake(volume, regional, tracer, settings)
                 scaled = scaled + np.stack([values, values**2])
-        counts = np.bincount(y, minlength=len(severity))
         return cls(
-            counts,
-            images,
-            inputs[y == severity[0]].sum(axis=0, dtype=np.float32),
-            scaled.astype(np.float32),
+            counts=np.bincount(y, minlength=len(severity)),
+            images=images,
+            inputs=inputs[y == severity[0]].sum(axis=0, dtype=np.float32),
+            scaled=scaled.astype(np.float32),
         )
 
     def __add__(self, other: "NormativeReference") -> "NormativeReference":
-        return NormativeReference(
-            *(
-                ours + theirs
-                for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
-            )
-        )
+        return NormativeReference(**{k: own + getattr(other, k) for k, own in vars(self).items()})
 
-    def baseline(self, least: int) -> tuple[np.ndarray, np.ndarray]:
-        """The mean inputs and the mean volume of the least affected class."""
-        count = np.float32(self.counts[least])
-        return self.inputs / count, _volume(self.images[least] / count)
+    def baseline(self, control: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean features and the mean SUVR volume of the `control` class."""
+        count = np.float32(self.counts[control])
+        return self.inputs / count, _volume(self.images[control] / count)
 
-    def z_scores(
-        self, volume: np.ndarray, regional: np.ndarray, least: int, reference: Voi
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A z-map, and a z-score per region."""
-        count = self.counts[least]
+    def z_scores(self, uptake: np.ndarray, control: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a z-map and a z-score per region, for one scan's `comparable_uptake`."""
+        count, voxels = self.counts[control], brain_mask().sum()
         mean, squares = self.scaled.astype(float) / count
         spread = np.sqrt((squares - mean**2).clip(0) * count / max(count - 1, 1))
-        values = _scaled(volume, regional, reference)
-        shown = (values != 0) & (spread > 1e-6)
-        z = np.divide(values - mean, spread, out=np.zeros_like(mean), where=shown)
-        return _volume(z[: -len(regional)]), z[-len(regional) :]
+        shown = (uptake != 0) & (spread > 1e-6)
+        z = np.divide(uptake - mean, spread, out=np.zeros_like(mean), where=shown)
+        return _volume(z[:voxels]), z[voxels:]
 
-    def objection(self, volume: np.ndarray) -> str:
-        """Why a scan is unlike any that the model has seen; empty if it is not.
-
-        Only the pattern of uptake counts, which another scanner or resolution leaves much as it is.
-        """
+    def mismatch(self, volume: np.ndarray) -> str:
+        """Return a reason if a `volume` hardly correlates with the mean of any class."""
         values = volume[brain_mask()][_deep()]
         best = np.corrcoef(values, self.images[:, _deep()])[0, 1:].max()
         if best >= _LEAST_RESEMBLANCE:
@@ -97,11 +117,6 @@ class NormativeReference:
         )
 
 
-def _scaled(volume: np.ndarray, regional: np.ndarray, reference: Voi) -> np.ndarray:
-    level = volume[centiloid_voi(reference) & (volume != 0)].mean(dtype=float)
-    return np.r_[volume[brain_mask()], regional] / level
-
-
 def _volume(values: np.ndarray) -> np.ndarray:
     volume = np.zeros(brain_mask().shape, np.float32)
     volume[brain_mask()] = values
@@ -110,5 +125,5 @@ def _volume(values: np.ndarray) -> np.ndarray:
 
 @cache
 def _deep() -> np.ndarray:
-    """Away from the edge, which is dark in every scan."""
+    """A mask of the brain's voxels away from its edge, which is dark in every scan."""
     return (surroundings(0)[1] < -8)[brain_mask()]

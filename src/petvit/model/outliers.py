@@ -12,26 +12,35 @@ import torch
 from scipy import stats
 
 from petvit.brain.atlas import aal2
+from petvit.brain.tissues import tissues
+from petvit.estimators.scanners import SCANNER, SIGNS
+from petvit.features.block import Features
 from petvit.features.deviation import GRID, STEP, cells, mirror
+from petvit.features.voxels import voxel_points
 from petvit.preprocessing.registration.image import blur
 
 _FOCUS = 100  # the cells of a focal finding, which make 22 ml
-_MOST_CHANGE = 0.8  # the log ratio at the heart of the most severe disease
-_FALSE_ALARMS = 0.002  # of ordinary scans, for each score
-_LEAST_MARGIN = 1.4  # a limit over the median, since new scans come from other scanners too
 _FOLDS = 10
+_MOST_CHANGE = 1.2  # the log ratio at the heart of the most severe disease
+_RARE_FORMS = 6  # widens a class's extent, since a few patients do not show all its forms
+_USUAL_SPREAD = 0.16  # of a score's logarithm
+_SPREADS_TO_LIMIT = 3.4
+_LEAST_MARGIN = 1.4  # a limit over the median, since new scans come from other scanners too
+_USUAL_NOISE, _NOISE_MARGIN = 0.12, 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class OutlierCheck:
-    """Every array has a value for each of the deviation map's cells.
+    """The first four arrays have a value for each of the deviation map's cells.
 
     Attributes:
         mean: The controls' mean.
         variance: Their variance.
         patterns: For each other class, its mean difference from the controls.
-        extents: For each other class, how much more than the controls' its scans vary.
-        limits: The highest focal and diffuse scores that an ordinary scan has.
+        extents: For each other class, how far its scans stray beyond the controls' variance.
+        limits: The highest focal and diffuse scores of an ordinary scan.
+        noise: The training scans' median noise.
+        white_matter: The training scans' median `white_matter_contrast`.
     """
 
     mean: np.ndarray
@@ -39,50 +48,60 @@ class OutlierCheck:
     patterns: np.ndarray
     extents: np.ndarray
     limits: np.ndarray
+    noise: np.ndarray
+    white_matter: np.ndarray
 
     @classmethod
     def fit(
-        cls, deviations: np.ndarray, y: np.ndarray, groups: np.ndarray, control: int
+        cls, scans: Features, y: np.ndarray, groups: np.ndarray, control: int
     ) -> "OutlierCheck":
-        """Learn from `deviations` (scans, cells) of the classes `y` and the people `groups`."""
-        maps = _smoothed(deviations, 12)
-        people, person = np.unique(groups, return_inverse=True)
-        scores = []
-        for held_out in (person % _FOLDS == fold for fold in range(min(_FOLDS, len(people)))):
+        """Learn from training `scans`, their classes `y`, their people, and the `control` class."""
+        maps = _smoothed(scans["deviation"], 12)
+        folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
+        scores = np.full((len(y), 2), np.nan)
+        for held_out in (folds == fold for fold in np.unique(folds)):
             if np.bincount(y[~held_out], minlength=y.max() + 1).min() > 1:
                 check = cls._of(maps[~held_out], y[~held_out], control)
-                scores += [_scores(check._z_scores(own)) for own in maps[held_out]]
-        check = cls._of(maps, y, control)
-        if len(scores) < 3:
-            return check
-        # The scores are about log-normal. Their centre and spread are taken robustly, so that one
-        # odd scan in training does not open the door to others.
-        logs, count = np.log(scores), min(len(scores), len(people))
-        spread = stats.median_abs_deviation(logs, scale="normal")
-        margin = stats.t.isf(_FALSE_ALARMS, max(count / 2, 2)) * np.sqrt(1 + 1 / count) * spread
-        limits = np.exp(np.median(logs, axis=0) + np.maximum(margin, np.log(_LEAST_MARGIN)))
+                scores[held_out] = [_scores(check._z_scores(own)) for own in maps[held_out]]
+        scored = np.isfinite(scores[:, 0])
         return replace(
-            check, limits=np.maximum(limits, np.quantile(scores, 0.995, 0, method="lower"))
+            cls._of(maps, y, control),
+            limits=_limits(scores[scored], y[scored] == control),
+            noise=np.median(_noise(scans), keepdims=True),
+            white_matter=np.median(white_matter_contrast(scans), keepdims=True),
         )
 
-    def reason(self, deviation: np.ndarray) -> str:
-        """Return why a scan with this `deviation` map gets no prediction; empty if it gets one."""
-        z = self._z_scores(_smoothed(deviation[None], 12)[0])
-        focal, diffuse = _scores(z)
-        if diffuse > self.limits[1] and diffuse / self.limits[1] > 0.8 * focal / self.limits[0]:
+    def reason(self, scan: Features) -> str:
+        """Return why one `scan` gets no prediction; empty if it gets one."""
+        [usual], [own] = self.white_matter, white_matter_contrast(scan)
+        if usual > 0.2 and own < 0.55 * usual:
             return (
-                f"it is unlike the model's training scans all over the brain ({diffuse:.1f} SD, "
-                f"where theirs reach {self.limits[1]:.1f}); check its tracer and its noise, and "
-                "whether the model was trained on such people"
+                f"its white matter has {np.exp(own):.2f} times the cerebellum's uptake, where the "
+                f"model's training scans have {np.exp(usual):.2f}; check its tracer and its timing"
             )
-        if focal > self.limits[0]:
+        [usual], [own] = self.noise, _noise(scan)
+        if own > _NOISE_MARGIN * max(usual, _USUAL_NOISE):
+            return (
+                f"its noise is {own:.0%} of the brain's uptake, where the model's training scans "
+                f"have {usual:.0%}"
+            )
+        z = self._z_scores(_smoothed(scan["deviation"], 12)[0])
+        scores = _scores(z)
+        focal, diffuse = scores / self.limits
+        if focal > max(1, diffuse):
             focus = np.argsort(abs(z))[-_FOCUS:]
             labels = aal2().labels[::STEP, ::STEP, ::STEP][cells()][focus]
             region = aal2().names[np.bincount(labels, minlength=2)[1:].argmax()]
             return (
                 f"its pattern matches none of the model's classes: uptake around {region} is "
-                f"{focal:.1f} SD too {'low' if z[focus].mean() < 0 else 'high'} for any of them, "
-                f"where training scans reach {self.limits[0]:.1f}"
+                f"{scores[0]:.1f} SD too {'low' if z[focus].mean() < 0 else 'high'} for any of "
+                f"them, where the limit is {self.limits[0]:.1f}"
+            )
+        if diffuse > 1:
+            return (
+                f"it is unlike the model's training scans all over the brain, by {scores[1]:.1f} "
+                f"SD where the limit is {self.limits[1]:.1f}; check its tracer, and whether the "
+                "model was trained on such people"
             )
         return ""
 
@@ -99,7 +118,8 @@ class OutlierCheck:
             uncertainty = variance * (1 / len(controls) + 1 / len(differences))
             patterns.append(differences.mean(axis=0))
             extents.append(0.7 * excess + 0.3 * excess[mirror()] + uncertainty)
-        return cls(mean, variance, np.array(patterns), np.array(extents), np.full(2, np.inf))
+        no_limits = np.full(2, np.inf), np.zeros(1), np.zeros(1)
+        return cls(mean, variance, np.array(patterns), np.array(extents), *no_limits)
 
     def _z_scores(self, smoothed: np.ndarray) -> np.ndarray:
         """What the best-suited class leaves unexplained of a smoothed map, in SDs."""
@@ -108,9 +128,44 @@ class OutlierCheck:
             weights = pattern / self.variance
             severity = (weights @ difference) / (weights @ pattern + 1e-9)
             severity = np.clip(severity, 0, _MOST_CHANGE / np.sqrt(np.quantile(extent, 0.99)))
-            spread = np.sqrt(self.variance + severity**2 * extent)
+            reach = severity**2 + _RARE_FORMS * max(severity - 0.5, 0) ** 2
+            spread = np.sqrt(self.variance + reach * extent)
             by_class.append((difference - severity * pattern) / spread)
         return min(by_class, key=lambda z: _scores(z)[0])
+
+
+def white_matter_contrast(scans: Features) -> np.ndarray:
+    """Return the log of deep white matter's uptake over cerebellar grey's, for each of the `scans`.
+
+    It tells tracers apart, and disease leaves it much as it is.
+    """
+    maps = tissues()
+    white, grey = (
+        scans["voxels"][:, tissue[::2, ::2, ::2][voxel_points()] > share].mean(axis=1, dtype=float)
+        for tissue, share in ((maps.white, 0.95), (maps.cerebellar_grey, 0.8))
+    )
+    return np.log(np.maximum(white, 1e-3) / np.maximum(grey, 1e-3))
+
+
+def _limits(scores: np.ndarray, is_control: np.ndarray) -> np.ndarray:
+    """The limit of each column of held-out `scores`, which are about log-normal.
+
+    Medians keep one odd training scan from opening the door to others. A few controls tell little
+    about the spread, so the usual spread counts as twenty more of them.
+    """
+    logs = np.log(scores[is_control])
+    if len(logs) < 3:
+        return np.full(2, np.inf)
+    own_share = len(logs) / (len(logs) + 20)
+    spreads = own_share * stats.median_abs_deviation(logs, scale="normal")
+    spreads += (1 - own_share) * _USUAL_SPREAD
+    margins = np.exp(_SPREADS_TO_LIMIT * np.sqrt(1 + 3 / len(logs)) * spreads)
+    limits = np.median(scores[is_control], axis=0) * margins.clip(_LEAST_MARGIN)
+    return np.maximum(limits, np.quantile(scores, 0.995, axis=0, method="lower"))
+
+
+def _noise(scans: Features) -> np.ndarray:
+    return np.exp(scans[SCANNER][:, [*SIGNS].index("noise")])
 
 
 def _scores(z: np.ndarray) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from petvit.brain.grid import MNI
 from petvit.cohorts.labels import severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.calibration import Calibration
-from petvit.estimators.decision_functions import DecisionFunction, Statistics
+from petvit.estimators.decision_functions import Statistics
 from petvit.estimators.fitting import Classifier, Voter
 from petvit.estimators.kinds import CLASSIFIERS, blocks_of
 from petvit.estimators.projection import Projection
@@ -22,6 +22,7 @@ from petvit.features import backbone, tokens
 from petvit.model.migrations import migrated_arrays, migrated_recipe
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
+from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
@@ -34,15 +35,7 @@ from petvit.tracers import TRACERS
 
 FORMAT = 3
 
-_Part = TypeVar(
-    "_Part",
-    Projection,
-    Calibration,
-    TrainingSubjects,
-    Statistics,
-    DecisionFunction,
-    NormativeReference,
-)
+_Part = TypeVar("_Part")
 _OWN_BACKBONE, _OWN_MASK = "./backbone", "./reference.nii.gz"
 
 
@@ -56,6 +49,7 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
         "statistics": model.statistics,
         "roster": model.subjects,
         "norms": model.normative,
+        "outliers": model.outlier_check,
         "backbone_roster": model.backbone_subjects,
     }
     if isinstance(fitted, Classifier):
@@ -177,7 +171,11 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
             sizes,
         )
     subjects = _part("roster", TrainingSubjects, arrays)
-    pretrained = "backbone_roster.salt" in arrays
+
+    def optional(name: str, kind: type[_Part]) -> _Part | None:
+        is_saved = any(key.startswith(f"{name}.") for key in arrays)
+        return _part(name, kind, arrays) if is_saved else None
+
     return Model(
         recipe=recipe,
         tracer=description["tracer"],
@@ -185,14 +183,13 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         simulated=description["simulated"],
         backbone_digest=description["backbone_sha256"],
         classifier=classifier,
-        statistics=_part("statistics", Statistics, arrays) if name == "elm" else None,
+        statistics=optional("statistics", Statistics),
         subjects=subjects,
         people=description.get("people", subjects.people),
-        backbone_subjects=_part("backbone_roster", TrainingSubjects, arrays)
-        if pretrained
-        else None,
+        backbone_subjects=optional("backbone_roster", TrainingSubjects),
         sizes=np.array(description.get("sizes_with_updates", sizes)),
-        normative=_part("norms", NormativeReference, arrays) if "norms.counts" in arrays else None,
+        normative=optional("norms", NormativeReference),
+        outlier_check=optional("outliers", OutlierCheck),
         folder=folder,
         digest=key_of(description),
     )
@@ -212,7 +209,7 @@ def _arrays(name: str, part: Any) -> list[tuple[str, np.ndarray]]:
 def _part(name: str, kind: type[_Part], arrays: dict[str, np.ndarray]) -> _Part:
     """Rebuild the dataclass whose arrays `_arrays` saved under this `name`."""
     values: list[Any] = []
-    for field in fields(kind):
+    for field in fields(kind):  # type: ignore[arg-type]
         key = f"{name}.{field.name}"
         count = sum(other.startswith(f"{key}.") for other in arrays)
         values.append([arrays[f"{key}.{at}"] for at in range(count)] if count else arrays[key])

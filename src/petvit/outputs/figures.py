@@ -84,8 +84,8 @@ def plain_axes(across: str, up: str, diagonal: bool = True) -> tuple[Figure, Axe
 
 
 def line_style(number: int, name: str = "") -> dict[str, Any]:
-    if name == "regional":
-        return {"color": "#555555", "ls": "--"}
+    if name in ("regional", "voxel"):
+        return {"color": "#555555" if name == "regional" else "#aaaaaa", "ls": "--"}
     return {"color": COLOURS[number % len(COLOURS)], "ls": _DASHES[number % len(_DASHES)]}
 
 

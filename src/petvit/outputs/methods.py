@@ -3,8 +3,9 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from petvit.estimators.kinds import in_a_sentence
+from petvit.estimators.kinds import blocks_of, in_a_sentence
 from petvit.evaluation.scores import RESAMPLES
+from petvit.features.block import NETWORK
 from petvit.preprocessing.reference import reference_region
 from petvit.preprocessing.smoothing import COMMON_MM
 from petvit.recipe import Recipe
@@ -73,10 +74,19 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
     name = "a locally stored network" if Path(e.backbone).is_absolute() else e.backbone
     start = "pretrained" if e.pretrained else "randomly initialised"
     cited = "; Caron 2021" * ("dino" in name)
+    image = "deviation map" if s.image == "deviation" else "SUVR image"
+    depth = f"the first {e.depth} blocks of " if e.depth and not recipe.votes else ""
+    blocks = blocks_of("vote" if recipe.votes else "elm", c)
     sentences = [
-        f"{slices} slices ({', '.join(s.planes)}) of {s.size} pixels were given to "
-        f"{name} ({start}{cited})."
+        f"{slices} slices ({', '.join(s.planes)}) of the {image}, of {s.size} pixels, were given to "
+        f"{depth}{name} ({start}{cited})."
     ]
+    if s.image == "deviation" or "deviation" in blocks:
+        sentences.insert(
+            0,
+            "Each scan's deviation map was the log ratio of its grey matter uptake to a healthy "
+            "template's, less a fit of axial gain, scatter, residual blur and depth.",
+        )
     if d.epochs:
         sentences.append(
             f"It was adapted with DINO (Caron 2021) for {d.epochs} epochs (AdamW, rate "
@@ -99,7 +109,8 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
             f"{', classes balanced' * f.balance}{turned}), and validation people chose the epoch. "
             f"A scan was given {rule}.",
         ]
-    tokens = "Class tokens" if e.pooling == "class" else "Patch tokens"
+    tokens = "class tokens" if e.pooling == "class" else "patch tokens"
+    sources = " and ".join(tokens if block == NETWORK else f"{block} values" for block in blocks)
     weighted = " weighted by their separation of the training classes and" * c.weigh_tokens
     ridge = {"auto": "a ridge chosen on held-out people", 0: "the pseudoinverse"}.get(
         c.ridge, f"a ridge of {c.ridge}"
@@ -107,7 +118,7 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
     unit = ", fitted to single slices and averaged per scan" * (c.unit == "slice")
     return [
         *sentences,
-        f"{tokens} were{weighted} reduced to at most {c.components} principal components for an "
+        f"{sources[0].upper()}{sources[1:]} were{weighted} reduced to at most {c.components} principal components for an "
         f"extreme learning machine (ELM; Huang 2006) of {c.nodes} nodes in {c.layers} layers with "
         f"{ridge}, KNN and a linear SVM{unit}. Their scores were calibrated in inner folds.",
     ]
@@ -121,7 +132,10 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
     elif not v.folds:
         scheme = "one split into training and test people"
     return [
-        "The baseline was a logistic regression on the means of the AAL2 regions (Rolls 2015).",
+        "The baselines were a logistic regression on the means of the AAL2 regions (Rolls 2015) "
+        "and a linear SVM on 4 mm voxels.",
+        "The site and each image's resolution, noise and scatter were tested against the labels. "
+        "Where they went together, scanner offsets were taken from the training features.",
         f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
         f"training, scaling and tuning used training people only.",
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",

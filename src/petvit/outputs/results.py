@@ -73,10 +73,33 @@ class RunResult(PreprocessResult):
             people = f"{model.people} people to train and validate on, and {tested} to test"
         return [
             f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
-            *_score_lines(self.scores, model),
-            f"Most evidence: {', '.join(self.regions['region'][:3])}",
+            *self._scores(),
+            f"Most evidence: {', '.join(self.regions['region'][:3])}"
+            if self.review.beats_chance
+            else "No region is named, since the model is not clearly better than chance.",
             f"Model: {self.folder / 'model'}",
         ]
+
+    def _scores(self) -> list[str]:
+        """The table of scores. Where the scanner predicts the label, it is that within scanners."""
+        scanner, age, primary = self.review.scanner, self.review.age, self.model.classifier.name
+        lines = _score_lines(self.review.within_scanners or self.scores, self.model)
+        if scanner and scanner.predicts_label:
+            lines = [
+                f"The scanner partly predicts the label: {scanner.differences}.",
+                "Scores within scanners:",
+                *lines,
+                f"Across scanners the AUC is {self.scores[primary]['auc']}, which they may inflate.",
+            ]
+        if age and age.predicts_label:
+            lines.append(f"Age predicts the label: {age.differences}.")
+            auc = age.within[primary]["auc"]
+            lines.append(
+                f"Among people of like age, the AUC is {auc}."
+                if auc.mean is not None
+                else "The classes share no ages, so age and disease cannot be told apart."
+            )
+        return lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)

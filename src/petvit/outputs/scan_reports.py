@@ -13,7 +13,7 @@ from petvit.explanation.maps import attention_maps
 from petvit.explanation.regions import region_table
 from petvit.features.block import NETWORK, Features
 from petvit.model.model import Model
-from petvit.model.normative import z_reference
+from petvit.model.normative import comparable_uptake, z_reference
 from petvit.outputs.brains import brain_views
 from petvit.outputs.derivatives import file_names
 from petvit.outputs.maps import write_maps
@@ -37,7 +37,7 @@ def report_scans(
 ) -> tuple[pd.DataFrame, list[str], dict[str, Any] | None]:
     """Returns every scan's regions, each report's path and, for a single scan, its content."""
     severity, answers = model.severity, predictions.to_dict("records")
-    name, voi = z_reference(model.tracer, model.recipe.preprocess)
+    name, _ = z_reference(model.tracer, model.recipe.preprocess)
     explainer = _explainer(model, encoder.extractor)
     paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
 
@@ -50,7 +50,8 @@ def report_scans(
         maps = evidence_map(scan, volume, own, explainer, encoder, workspace)
         maps |= attention_maps(attention_of(scan, encoder, workspace), encoder.extractor.slicer)
         if model.normative:
-            maps["z"], z = model.normative.z_scores(volume, regional, severity[0], voi)
+            uptake = comparable_uptake(volume, regional, model.tracer, model.recipe.preprocess)
+            maps["z"], z = model.normative.z_scores(uptake, severity[0])
         write_maps(maps, file_names(prefixes[row], model.tracer), workspace)
         regions = region_table(maps.get("evidence"), maps.get("attention"))
         content = {

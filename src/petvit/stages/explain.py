@@ -15,7 +15,7 @@ from petvit.explanation.maps import Maps
 from petvit.features.block import Features
 from petvit.features.inside import volume_contributions
 from petvit.model.model import class_numbers
-from petvit.model.normative import NormativeReference, z_reference
+from petvit.model.normative import NormativeReference
 from petvit.recipe import Recipe
 from petvit.stages.extract import Encoder, features_key, network_input
 from petvit.stages.preprocessed import PreprocessedScan
@@ -35,7 +35,8 @@ def normative_reference(
         features.joined(blocks_of(recipe.classifier.primary, recipe.classifier)),
         class_numbers([scan.entry for scan in scans], classes),
         severity_order(classes, recipe.evaluate.control),
-        z_reference(scans[0].entry.tracer, recipe.preprocess)[1],
+        scans[0].entry.tracer,
+        recipe.preprocess,
     )
 
 

@@ -21,7 +21,7 @@ from petvit.features.registry import IMAGE_BLOCKS
 from petvit.features.slices import Slicer
 from petvit.features.votes import SliceReader
 from petvit.preprocessing.reference import scale_to_usual
-from petvit.recipe import Recipe
+from petvit.recipe import Preprocess, Recipe
 from petvit.stages.preprocessed import PreprocessedScan, entries_of
 from petvit.storage.cache import key_of, write_arrays
 from petvit.storage.images import voxels_of
@@ -102,17 +102,25 @@ def extract_features(
     scans: list[PreprocessedScan], encoder: Encoder, workspace: Workspace
 ) -> Features:
     """Every block's features for `scans` that passed their checks, with the `encoder`'s network."""
-    features = Features({NETWORK: _network_features(scans, encoder, workspace)})
+    network = _network_features(scans, encoder, workspace)
+    return Features(
+        image_features(scans, encoder.recipe.preprocess, workspace) | {NETWORK: network}
+    )
 
-    def image_features(scan: PreprocessedScan) -> list[np.ndarray]:
-        return scan.features([*IMAGE_BLOCKS.values()], encoder.recipe.preprocess, workspace.cache)
+
+def image_features(
+    scans: list[PreprocessedScan], settings: Preprocess, workspace: Workspace
+) -> Features:
+    """The blocks that need no network, for `scans` that were preprocessed under some `settings`."""
+
+    def extract(scan: PreprocessedScan) -> list[np.ndarray]:
+        return scan.features([*IMAGE_BLOCKS.values()], settings, workspace.cache)
 
     with workspace.threads(len(scans)) as pool:
-        rows = list(in_order(image_features, scans, pool))
-    for at, name in enumerate(IMAGE_BLOCKS):
-        features[name] = np.array([row[at] for row in rows])
-    features[SCANNER] = scanner_signs(sites(entries_of(scans)), [s.qc_metrics for s in scans])
-    return features
+        rows = list(in_order(extract, scans, pool))
+    blocks = {name: np.array([row[at] for row in rows]) for at, name in enumerate(IMAGE_BLOCKS)}
+    signs = scanner_signs(sites(entries_of(scans)), [scan.qc_metrics for scan in scans])
+    return Features(blocks | {SCANNER: signs})
 
 
 def _network_features(

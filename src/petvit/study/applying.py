@@ -9,21 +9,26 @@ from petvit.errors import PetvitError, listing
 from petvit.execution.workspace import Workspace
 from petvit.model.model import Model
 from petvit.recipe import Settings, load_recipe, parse_settings
-from petvit.stages.extract import Encoder
+from petvit.stages.extract import Encoder, image_features
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.study.design import merge_abnormal
 
 
-def screened(
+def without_outliers(
     scans: list[PreprocessedScan], model: Model, workspace: Workspace
 ) -> list[PreprocessedScan]:
-    """A scan that is unlike any in training fails too."""
-    return [
-        replace(scan, reason=model.normative.objection(scan.volume(workspace.cache)))
-        if scan.ok and model.normative
-        else scan
-        for scan in scans
-    ]
+    """Return the `scans`, in which one that the `model` cannot judge has failed with the reason."""
+
+    def checked(scan: PreprocessedScan) -> PreprocessedScan:
+        reason = scan.reason
+        if not reason and model.outlier_check:
+            features = image_features([scan], model.recipe.preprocess, workspace)
+            reason = model.outlier_check.reason(features)
+        elif not reason and model.normative:
+            reason = model.normative.mismatch(scan.volume(workspace.cache))
+        return replace(scan, reason=reason)
+
+    return [checked(scan) for scan in scans]
 
 
 def matched(cohort: Cohort, model: Model) -> Cohort:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petvit.cohorts.cohort import Cohort, included
-from petvit.cohorts.covariates import check_covariates
+from petvit.cohorts.covariates import check_covariates, sites
 from petvit.cohorts.labels import label_key, severity_order
 from petvit.cohorts.marks import has_split, split_roles
 from petvit.cohorts.reading import single_tracer
@@ -26,6 +26,7 @@ from petvit.stages.preprocess_scan import read_images
 from petvit.stages.preprocessed import PreprocessedScan, entries_of, fingerprints_of, reasons
 from petvit.storage.tables import header_key
 from petvit.study.outcome import Outcome
+from petvit.study.scanners import check_scanners
 
 ABNORMAL = "abnormal"
 
@@ -83,6 +84,8 @@ def plan_study(given: Cohort, recipe: Recipe, outcome: Outcome) -> Study:
         )
     planned = _split(cohort, classes, recipe.evaluate)
     check_processing_confounds(cohort, settings)
+    kept, split = planned
+    check_scanners(sites(cohort)[kept], [{}] * len(split.labels), split)
     return Study(everyone, outcome, classes, with_window(recipe, tracer), tracer, notes, planned)
 
 
@@ -131,7 +134,9 @@ def divide(scans: list[PreprocessedScan], study: Study) -> tuple[list[Preprocess
             heading = "too many scans failed their checks (`petvit preprocess` shows their fits)"
             causes.append(listing(heading, reasons(scans)))
         raise type(error)("\n".join([*causes, str(error)])) from error
-    return [scan for scan, keep in zip(passed, kept, strict=True) if keep], split
+    scans = [scan for scan, keep in zip(passed, kept, strict=True) if keep]
+    check_scanners(sites(entries_of(scans)), [scan.qc_metrics for scan in scans], split)
+    return scans, split
 
 
 def _split(

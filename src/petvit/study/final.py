@@ -3,9 +3,11 @@
 import numpy as np
 
 from petvit.estimators.decision_functions import FittedELM
-from petvit.estimators.fitting import Classifier, by_part
+from petvit.estimators.fitting import Classifier, by_part, scanners_of
+from petvit.estimators.scanners import without_offsets
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
+from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects, backbone_subjects
 from petvit.stages.preprocessed import entries_of, fingerprints_of
 from petvit.study.networks import FoldNetworks
@@ -26,7 +28,7 @@ def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Mo
         advance()
     statistics = None
     if isinstance(classifier, Classifier) and isinstance(classifier.decision_function, FittedELM):
-        inputs = classifier.project(features)
+        inputs = without_offsets(classifier.project(features), y, scanners_of(features, y, groups))
         statistics = classifier.decision_function.statistics(*by_part(inputs, y))
     pretrained_on = backbone_subjects(study.recipe.encoder.backbone)
     return Model(
@@ -42,4 +44,5 @@ def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Mo
         people=len(set(groups)),
         sizes=classifier.class_sizes,
         normative=normative,
+        outlier_check=OutlierCheck.fit(features, networks.labels[train], groups, study.severity[0]),
     )
