@@ -80,11 +80,12 @@ def age_of(name):
     return round(55 + 0.5 * (ages.get(name, 45) - 20), 1)
 
 
-def uptake(name, disease, rng, *, severity=None, age=None):
+def uptake(name, disease, rng, *, severity=None, variation=0.0):
     """One person's true activity on their head's grid.
 
     `disease` is "healthy", "alzheimer", "one-sided" or a name in `FORMS` for FDG, and "negative" or
     "amyloid" for florbetaben. `severity` is the change at the heart of the disease, as a share.
+    Everyone's uptake varies by a slow field of 3%; FDG gets a further one of `variation`.
     """
     head, labels = heads.real_head(name)
     grey = np.isin(head.tissue, [Tissue.CORTEX, Tissue.DEEP_GREY, Tissue.CEREBELLAR_GREY])
@@ -102,15 +103,19 @@ def uptake(name, disease, rng, *, severity=None, age=None):
         return activity
 
     activity = paint(head, "fdg", 0, rng)
-    decades = ((age or age_of(name)) - 67) / 10
-    change = 0.035 * _own_variation(labels, rng) - 0.03 * decades * _pattern(labels, "ageing")
+    decades = (age_of(name) - 67) / 10
+    change = variation * _own_variation(labels, rng) - 0.03 * decades * _pattern(labels, "ageing")
     if disease != "healthy":
         form, lean = disease, np.clip(rng.normal(0, 0.35), -0.8, 0.8)
         if disease == "alzheimer":
             form = rng.choice(list(FORMS)[:4], p=[0.5, 0.2, 0.15, 0.15])
         elif disease == "one-sided":
             form, lean = "semantic", 1
-        loss = rng.uniform(0.05, 0.22) if severity is None else severity
+        loss = (
+            rng.normal(0.09 + 1.3 * variation, 0.025 + 0.7 * variation)
+            if severity is None
+            else severity
+        )
         change -= loss * _pattern(labels, form, rng, lean, patchiness=0.45) / (1 + (lean == 1))
     activity[grey] *= (1 + change[grey]).clip(0.1)
     return activity
@@ -183,29 +188,3 @@ def scan(name, activity, scanner, rng):
     )
     voxels = noisy.clip(0) * rng.uniform(4000, 12000) / level
     return Scan(voxels.astype(np.float32), affine), pose
-
-
-# The healthy and the ill class of each study, and the seed of its people.
-STUDIES = {
-    "fdg": ("fdg", "healthy", "alzheimer", 1),
-    "fdg-again": ("fdg", "healthy", "alzheimer", 2),
-    "one-sided": ("fdg", "healthy", "one-sided", 1),
-    "amyloid": ("fbb", "negative", "amyloid", 3),
-}
-
-
-def is_ill(study, name):
-    """Half of the tuning heads and half of the held-out ones are ill, by the study's seed."""
-    alike = [other for other in names() if held_out(other) == held_out(name)]
-    order = np.random.default_rng(STUDIES[study][3]).permutation(len(alike))
-    return bool(order[alike.index(name)] % 2)
-
-
-def scan_in_study(study, scanner, name):
-    """One person's scan and its pose. Their uptake is the same on every scanner."""
-    _, healthy, ill, seed = STUDIES[study]
-    number = names().index(name)
-    disease = ill if is_ill(study, name) else healthy
-    activity = uptake(name, disease, np.random.default_rng([seed, number]))
-    rng = np.random.default_rng([seed, number, list(SCANNERS).index(scanner)])
-    return scan(name, activity, SCANNERS[scanner], rng)

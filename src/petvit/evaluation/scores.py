@@ -88,7 +88,7 @@ def score(
     metrics, resampled = {}, {}
     for name in METRICS:
         values = np.array([fold[name] for fold in by_fold])  # the first column is the data as it is
-        means = np.ma.average(np.ma.masked_invalid(values), axis=0, weights=shares).filled(np.nan)
+        means = np.ma.filled(np.ma.average(np.ma.masked_invalid(values), 0, shares), np.nan)
         resampled[name] = means[1:]
         metrics[name] = _estimate(values[:, 0], means[0], resampled[name], len(names))
     o = rounds[0]

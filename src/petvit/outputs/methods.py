@@ -78,8 +78,8 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
     depth = f"the first {e.depth} blocks of " if e.depth and not recipe.votes else ""
     blocks = blocks_of("vote" if recipe.votes else "elm", c)
     sentences = [
-        f"{slices} slices ({', '.join(s.planes)}) of the {image}, of {s.size} pixels, were given to "
-        f"{depth}{name} ({start}{cited})."
+        f"{slices} slices ({', '.join(s.planes)}) of the {image}, of {s.size} pixels, were given "
+        f"to {depth}{name} ({start}{cited})."
     ]
     if s.image == "deviation" or "deviation" in blocks:
         sentences.insert(
@@ -118,7 +118,8 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
     unit = ", fitted to single slices and averaged per scan" * (c.unit == "slice")
     return [
         *sentences,
-        f"{sources[0].upper()}{sources[1:]} were{weighted} reduced to at most {c.components} principal components for an "
+        f"{sources[0].upper()}{sources[1:]} were{weighted} reduced to at most "
+        f"{c.components} principal components for an "
         f"extreme learning machine (ELM; Huang 2006) of {c.nodes} nodes in {c.layers} layers with "
         f"{ridge}, KNN and a linear SVM{unit}. Their scores were calibrated in inner folds.",
     ]

@@ -89,7 +89,7 @@ class RunResult(PreprocessResult):
                 f"The scanner partly predicts the label: {scanner.differences}.",
                 "Scores within scanners:",
                 *lines,
-                f"Across scanners the AUC is {self.scores[primary]['auc']}, which they may inflate.",
+                f"Across scanners the AUC is {self.scores[primary]['auc']}, and may be inflated.",
             ]
         if age and age.predicts_label:
             lines.append(f"Age predicts the label: {age.differences}.")
