@@ -17,13 +17,14 @@ from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.scores import score
 from petvit.features.block import Features
 
-SETTINGS = load_recipe(settings={"classifier.nodes": 400}).classifier
+SETTINGS = load_recipe("suvr", {"classifier.nodes": 400}).classifier
 
 
 def measured(rng, truth, separation, width=20):
     values = rng.normal(size=(len(truth), width))
     values[np.arange(len(truth)), truth] += separation
-    return Features(network=values.reshape(len(truth), -1, 4), regional=values[:, :20].copy())
+    columns = {name: values[:, :20].copy() for name in ("regional", "voxels")}
+    return Features(network=values.reshape(len(truth), -1, 4), **columns)
 
 
 def validate(scans, truth, people, folds=None):
@@ -45,12 +46,12 @@ def test_labels_drawn_at_random_per_person_give_chance():
         rng = np.random.default_rng(seed)
         truth = rng.permutation(np.arange(40) % 2)[people]
         values = rng.normal(size=(40, 60))[people] + 0.1 * rng.normal(size=(160, 60))
-        scans = Features(network=values.reshape(160, 15, 4), regional=values)
+        scans = Features(network=values.reshape(160, 15, 4), regional=values, voxels=values)
         honest.append(
             [(o.predicted == truth).mean() for o in validate(scans, truth, people).values()]
         )
     leaky = [(o.predicted == truth).mean() for o in validate(scans, truth, np.arange(160)).values()]
-    assert np.mean(honest, axis=0) == pytest.approx([0.5] * 4, abs=0.1)
+    assert np.mean(honest, axis=0) == pytest.approx([0.5] * 5, abs=0.1)
     assert min(leaky) > 0.9
 
 

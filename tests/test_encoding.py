@@ -26,17 +26,19 @@ def test_the_fdg_papers_201_slices_keep_one_window():
 
 
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float32, 0.99999), (torch.bfloat16, 0.999)])
-def test_features_are_those_of_timms_pretrained_dino(trained, dtype, least):
-    recipe = load_recipe()
+@pytest.mark.parametrize("name", ["default", "suvr"])
+def test_features_are_those_of_timms_pretrained_dino(trained, name, dtype, least):
+    recipe = load_recipe(name)
     slicer = Slicer(PLANES, 15, 30, recipe.slices.size, recipe.slices.fdg_window)
     ours = FeatureExtractor(slicer, torch.device("cpu"), dtype=dtype, **recipe.encoder.model_dump())
     volume, _ = read_image(trained.folder / trained.scans["image"][0])
 
-    network = timm.create_model("vit_base_patch16_224.dino", pretrained=True, img_size=112).eval()
+    network = timm.create_model(recipe.encoder.backbone, pretrained=True, img_size=112).eval()
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     with torch.no_grad():
-        tokens = network.forward_features((slicer(torch.from_numpy(volume)) - mean) / std)
-    expected = (tokens[:, 1:] @ ours.projection).flatten()
+        pictures, block = (slicer(torch.from_numpy(volume)) - mean) / std, recipe.encoder.depth - 1
+        [tokens] = network.get_intermediate_layers(pictures, [block], norm=True)
+    expected = (tokens @ ours.projection).flatten()
     assert (
         torch.cosine_similarity(torch.from_numpy(ours(volume).ravel()).float(), expected, 0) > least
     )
@@ -63,7 +65,7 @@ def test_missing_weights_are_an_error_and_never_random(backbone, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "shape"),
     [
-        ({}, (26 * 49, 64)),
+        ({}, (26 * 49, 32)),
         ({"encoder.pooling": "class"}, (26, 96)),
         ({"encoder.grid": 2, "encoder.channels": 0}, (26 * 4, 96)),
     ],

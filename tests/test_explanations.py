@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -9,11 +11,11 @@ from hypothesis import strategies as st
 
 import petvit
 from benchmarks import evidence, heads
-from petvit.brain.atlas import centiloid_voi
+from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI, read_image
 from petvit.brain.tissues import brain_mask
 from petvit.explanation.footprints import distribute, interpolate
-from petvit.features.block import Features
+from petvit.features.deviation import scanner_effect
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
 from petvit.preprocessing.qc import quality
@@ -64,13 +66,14 @@ def test_gradients_are_exact_for_a_quadratic():
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("primary", ["elm", "svm", "regional"])
+@pytest.mark.parametrize("primary", ["elm", "svm", "regional", "voxel"])
 def test_a_scans_evidence_sums_to_its_log_odds(training, small, tmp_path, primary):
     changed = small | {"settings": small["settings"] | {"classifier.primary": primary}}
     study = petvit.run(training[:12], tmp_path / "run", **changed)
     new = petvit.predict(study.folder, training[15:], tmp_path / "new", cache=small["cache"])
     usual = new.model.normative.baseline(0)[0][None]
-    start = new.model.classifier.probabilities(Features(network=usual, regional=usual))[0]
+    fitted = new.model.classifier
+    start = fitted.calibration(fitted.decision_function(fitted.projection(usual)[:, 0]))[0]
     end = new.predictions[["p_CN", "p_AD"]].to_numpy()[0]
     [path] = new.folder.glob("derivatives/**/*desc-evidence*")
     assert read_image(path)[0].sum() == pytest.approx(np.diff(np.log(end / start)).item(), rel=0.03)
@@ -105,11 +108,10 @@ def test_z_scores_are_against_the_controls_scaled_to_the_pons(
     new = petvit.predict(trained.folder, other_study[1:2], tmp_path, **quiet)
 
     def scaled(result, rows):
-        pons = centiloid_voi("Pons")
-        levels = [
-            read_image(result.folder / i)[0][pons].mean() for i in result.scans["image"][rows]
-        ]
-        return result.regional_means["Angular_L"][rows] / levels
+        images = [read_image(result.folder / name)[0] for name in result.scans["image"][rows]]
+        images = [image / scanner_effect(image, "fdg") for image in images]
+        angular, pons = aal2().mask("Angular_L") & brain_mask(), centiloid_voi("Pons")
+        return pd.Series([image[angular].mean() / image[pons].mean() for image in images])
 
     controls = scaled(trained, trained.predictions["label"] == "CN")
     expected = (scaled(new, [0]).item() - controls.mean()) / controls.std()
@@ -128,7 +130,10 @@ def test_a_scan_unlike_any_in_training_gets_no_probability(
     monkeypatch.setattr(quality, "cause", lambda *_: None)
     new = petvit.predict(trained.folder, images, tmp_path / "unchecked", jobs=1, progress=False)
     assert new.predictions.empty
-    assert list(new.failed["reason"].str.contains("unlike any scan in training")) == [True, True]
+    assert new.failed["reason"].str.contains("unlike the model's|matches none").sum() == 2
+    older = replace(trained.model, outlier_check=None, digest="older")  # as in format 2
+    new = petvit.predict(older, images, tmp_path / "unchecked", jobs=1, progress=False)
+    assert new.failed["reason"].str.contains("unlike any scan in training").sum() == 2
 
 
 def test_evidence_finds_a_planted_deficit_and_explains_the_model(data, tmp_path):

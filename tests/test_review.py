@@ -124,7 +124,9 @@ def test_the_checks_find_what_was_put_there(study):
     checks = json.loads((result.folder / "metrics.json").read_text())["checks"]
     assert checks["site_alone"]["mean"] > 0.8
     assert checks["covariates_alone"]["mean"] < 0.65 and checks["pet_adds"]["ci95"][0] > 0
-    assert (checks["permutation"]["p"], checks["permutation"]["refitted"]) == (0.2, True)
+    assert checks["scanner"]["predicts_label"] and not checks["age"]["predicts_label"]
+    assert checks["scanner"]["within"]["elm"]["auc"]["mean"] > 0.8
+    assert "Scores within scanners" in str(result)
     assert len(result.scores["elm"]["auc"].folds) == 6
     assert result.scores["elm"].confusion.sum() == len(result.predictions) == 32
     sites = pd.read_csv(result.folder / "tables/sites.tsv", sep="\t")
@@ -134,6 +136,15 @@ def test_the_checks_find_what_was_put_there(study):
     )
     for name in ("roc", "confusion", "calibration", "tsne", "evidence", "attention"):
         assert (result.folder / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_permutations_can_refit_and_age_is_checked(training, small, tmp_path):
+    options = small | {"settings": small["settings"] | {"evaluate.permutations": 4}}
+    ages = np.where(training["label"] == "AD", 80, 60) + np.arange(16) / 2
+    result = petvit.run(training.assign(age=ages), tmp_path, **options)
+    assert (result.review.permutation.p, result.review.permutation.refitted) == (0.2, True)
+    for text in (str(result), result.report.read_text()):
+        assert "the mean age is 84 in AD, 64 in CN" in text and "cannot be told apart" in text
 
 
 @pytest.mark.draws

@@ -15,6 +15,8 @@ from petvit.estimators.kinds import CLASSIFIERS, NAMES
 from petvit.evaluation.metrics import METRICS
 from petvit.features.block import ImageBlock
 from petvit.features.registry import IMAGE_BLOCKS
+from petvit.outcomes import OUTCOMES
+from petvit.outcomes.classes import Classes
 from petvit.scans.reading import read_scan
 from petvit.storage.tables import read_table
 
@@ -37,7 +39,7 @@ def test_the_files_of_a_run_agree_with_each_other(trained):
         "elm",
         True,
     )
-    assert [*metrics["classifiers"]] == ["elm", "knn", "svm", "regional"]
+    assert [*metrics["classifiers"]] == ["elm", "knn", "svm", "regional", "voxel"]
     for scores in metrics["classifiers"].values():
         for name in METRICS:
             assert scores[name]["ci95"][0] <= scores[name]["mean"] <= scores[name]["ci95"][1]
@@ -70,7 +72,7 @@ def test_random_labels_per_person_give_chance_on_real_features(everyone, small, 
         result = petvit.run(shuffled, tmp_path, **small)
         assert (result.predictions.groupby("subject")["fold"].nunique() == 1).all()
         accuracies.append([scores["accuracy"].mean for scores in result.scores.values()])
-    assert np.mean(accuracies, axis=0) == pytest.approx([0.5] * 4, abs=0.15)
+    assert np.mean(accuracies, axis=0) == pytest.approx([0.5] * 5, abs=0.15)
 
 
 def test_a_copy_under_another_name_is_refused_before_any_work(training, small, tmp_path):
@@ -167,10 +169,28 @@ def test_a_new_block_of_features_needs_only_its_registration(
     training, small, tmp_path, monkeypatch
 ):
     """The mean of each axial slice, read by a logistic regression."""
-    slabs = ImageBlock("axial means", lambda scan: scan.volume.mean(axis=(0, 1)), np.ones_like)
+    slabs = ImageBlock("axial means", lambda scan, *_: scan.volume.mean(axis=(0, 1)), np.ones_like)
     monkeypatch.setitem(IMAGE_BLOCKS, "slabs", slabs)
     monkeypatch.setitem(CLASSIFIERS, "slabs", replace(CLASSIFIERS["regional"], block="slabs"))
     monkeypatch.setitem(NAMES, "slabs", "Slabs")
     result = petvit.run(training, tmp_path, **small)
     assert result.scores["slabs"]["auc"].mean > 0.8
     assert "Slabs" in result.report.read_text()
+
+
+def test_a_new_outcome_needs_only_its_registration(training, small, tmp_path, monkeypatch):
+    class Odd(Classes):
+        """Whether a score in the cohort is odd."""
+
+        def stratify(self, cohort, recipe):
+            labels = [("even", "odd")[int(entry.columns["score"]) % 2] for entry in cohort]
+            relabelled = [replace(e, label=label) for e, label in zip(cohort, labels, strict=True)]
+            return relabelled, ("even", "odd"), "even"
+
+    options = small | {"settings": small["settings"] | {"outcome.kind": "odd"}}
+    table = training.assign(score=range(16), label=["CN"] * 8 + ["AD"] * 8)
+    with pytest.raises(petvit.PetvitError, match=r"outcome\.kind is 'odd'; give class"):
+        petvit.run(table, tmp_path, **options)
+    monkeypatch.setitem(OUTCOMES, "odd", Odd())
+    result = petvit.run(table, tmp_path, **options)
+    assert result.scores["elm"]["auc"].mean > 0.9 and "p_odd" in result.predictions

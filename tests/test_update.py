@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 import petvit
+from petvit.brain.grid import read_image
+from petvit.estimators import fitting
 from petvit.estimators.elm import hidden_outputs
 from petvit.estimators.fitting import by_part
 from petvit.features.block import Features
+from petvit.features.deviation import deviation
 
 
 @pytest.mark.parametrize(
@@ -20,7 +23,10 @@ from petvit.features.block import Features
         },
     ],
 )
-def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_path, settings):
+def test_two_updates_equal_one_fit_on_everything(
+    training, small, quiet, tmp_path, settings, monkeypatch
+):
+    monkeypatch.setattr(fitting, "_SCANNER_ALPHA", 0)  # the reference fit has no scanner offsets
     options = small | {"settings": small["settings"] | settings}
     old = petvit.run(training[:10], tmp_path / "old", **options)
     before = {path: path.read_bytes() for path in (old.folder / "model").rglob("*.*")}
@@ -33,7 +39,11 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     assert new.threshold == old.model.threshold
 
     every = petvit.preprocess(training, tmp_path / "all", features=True, **options)
-    features, fitted = np.load(every.folder / "features.npz")["features"], old.model.classifier
+    images = (read_image(every.folder / name)[0] for name in every.scans["image"])
+    scans, fitted = Features(np.load(every.folder / "features.npz")), old.model.classifier
+    scans["network"] = scans["features"]
+    scans["deviation"] = np.float16([deviation(i, "fdg", new.recipe.preprocess) for i in images])
+    features = scans.joined(fitted.blocks)
     inputs, truth = by_part(fitted.projection(features[order]), np.array(order) % 2)
     root = np.sqrt(len(truth) / (2 * np.bincount(truth)))[truth, None]
     hidden = (
@@ -43,10 +53,7 @@ def test_two_updates_equal_one_fit_on_everything(training, small, quiet, tmp_pat
     penalty = np.sqrt(fitted.decision_function.ridge) * np.eye(hidden.shape[1])
     targets = np.r_[(2 * np.eye(2)[truth] - 1) * root, np.zeros((len(penalty), 2))]
     output = np.linalg.lstsq(np.r_[hidden, penalty], targets)[0]
-    whole, scans = (
-        replace(fitted, decision_function=replace(fitted.decision_function, output=output)),
-        Features(network=features),
-    )
+    whole = replace(fitted, decision_function=replace(fitted.decision_function, output=output))
     np.testing.assert_allclose(
         new.classifier.probabilities(scans), whole.probabilities(scans), atol=1e-5
     )

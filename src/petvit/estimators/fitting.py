@@ -24,7 +24,7 @@ from petvit.features.block import NETWORK, Features
 from petvit.features.registry import IMAGE_BLOCKS
 
 _VOXEL_COMPONENTS = 500  # with fewer training scans, the voxel SVM loses nothing by them
-_SCANNER_ALPHA = 0.2  # a needless adjustment costs little, so the test for one is lenient
+_SCANNER_ALPHA = 0.1  # a needless adjustment costs little, so the test for one is lenient
 
 
 @dataclass(frozen=True, eq=False)
