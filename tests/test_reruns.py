@@ -120,7 +120,7 @@ def test_more_scans_or_another_classifier_redo_only_their_part(study, training, 
     work.clear()
     study(training[:14], slices_stride=20)
     assert (work["preprocess_scan"], work["__call__"]) == (0, 14)
-    assert len(entries(folder)) == 4 * 14  # each scan's image, regional means and two strides
+    assert len(entries(folder)) == 6 * 14  # each scan's image, three blocks and two strides
 
 
 def test_damaged_entries_are_rebuilt(study, work):
@@ -227,7 +227,7 @@ def test_only_petvits_own_files_are_replaced_or_removed(study, training):
 
 def test_the_keys_by_which_checkpoints_are_found_stay_the_same(tmp_path):
     (tmp_path / "a.nii").write_text("scan")
-    settings = preprocess_scan.key_parts(petvit.load_recipe().preprocess)
+    settings = preprocess_scan.key_parts(petvit.load_recipe("suvr").preprocess)
     assert (
         preprocess_scan.scan_key(Entry("a", "", tmp_path / "a.nii", "fdg"), settings)[:32]
         == "8d8d6803e1b32947df303be746802785"
