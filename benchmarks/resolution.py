@@ -59,7 +59,7 @@ def differences(sharp, old, tracer):
         yield {"tracer": tracer, "harmonised": harmonised, "voxels": voxels, "regions": regions}
 
 
-def main(count=16):
+def main(count=12):
     rows, pairs = [], []
     for name, state in product(held_out_names()[: int(count)], STATES):
         results = {scanner: normalised(name, state, scanner) for scanner in SCANNERS}

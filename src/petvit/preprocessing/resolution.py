@@ -33,6 +33,8 @@ There is a row for each of `CONTRASTS`, from a negative amyloid scan to FDG. The
 much more there is along the scanner's axis. `python -m benchmarks.resolution calibrate` prints it.
 """
 _SMEAR = 0.002  # the variance in k by which the spectrum's window spreads power
+_NOISE_SMEAR = 0.0035  # more for noise, whose strength follows the uptake
+_LEAST_K = 0.18  # lower frequencies depend on the scalp's uptake
 _RANGE = 3000  # power that is this far below the peak has mostly leaked from it
 _USUAL_MM = 6.5
 _CLEARLY_BETTER = 12  # in log probability
@@ -140,9 +142,9 @@ class _Model:
         signal += log_transfer(spectrum, self.variances)
         k2, (transaxial, axial) = spectrum.k**2, self.grain_variances
         exponent = transaxial * spectrum.transaxial + axial * spectrum.axial
-        # This is k⁴ exp(-exponent), convolved with a Gaussian of variance _SMEAR.
-        shrink = 1 / (1 + 2 * _SMEAR * abs(exponent) / k2)
-        centre, spread = shrink**2 * k2, shrink * _SMEAR
+        # This is k⁴ exp(-exponent), convolved with a Gaussian of variance _NOISE_SMEAR.
+        shrink = 1 / (1 + 2 * _NOISE_SMEAR * abs(exponent) / k2)
+        centre, spread = shrink**2 * k2, shrink * _NOISE_SMEAR
         fourth_moment = centre**2 + 10 * centre * spread + 15 * spread**2
         noise = self.log_noise + np.log(fourth_moment) - shrink * exponent
         noise = np.logaddexp(noise, self.log_white + 2 * np.log(k2))
@@ -164,7 +166,8 @@ class _Model:
 def _fit(spectrum: Spectrum, contrast: float) -> _Model:
     """The most probable model, found from starts with fine, middling and coarse noise."""
     is_faint = (spectrum.power < spectrum.power.max() / _RANGE) & (spectrum.k > 0.3)
-    spectrum = spectrum.only(spectrum.k < spectrum.k[is_faint].min(initial=np.inf))
+    most_k = spectrum.k[is_faint].min(initial=np.inf)
+    spectrum = spectrum.only((spectrum.k > _LEAST_K) & (spectrum.k < most_k))
     anatomy = anatomy_weights(spectrum, contrast) @ _ANATOMY.ravel()
     measured = spectrum.log_power
     errors = np.sqrt(1 / spectrum.count + 0.03**2)
