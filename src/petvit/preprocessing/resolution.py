@@ -37,7 +37,7 @@ _NOISE_SMEAR = 0.0035  # more for noise, whose strength follows the uptake
 _LEAST_K = 0.18  # lower frequencies depend on the scalp's uptake
 _RANGE = 3000  # power that is this far below the peak has mostly leaked from it
 _USUAL_MM = 6.5
-_CLEARLY_BETTER = 12  # in log probability
+_CLEARLY_BETTER = 8  # in log probability
 
 
 @dataclass(frozen=True)

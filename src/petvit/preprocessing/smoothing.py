@@ -15,7 +15,7 @@ COMMON_MM = 6
 """The resolution (FWHM) that scans are harmonised to."""
 
 _COMMON_IN_MNI_MM = 6.9  # the same, once a usual brain is enlarged to the template and resampled
-_DAMPING = 0.02  # so that deblurring amplifies no frequency by more than 3.6
+_DAMPING = 0.01  # so that deblurring amplifies no frequency by more than about 5
 _MARGIN_MM = 20
 _ROUNDS = 4
 
