@@ -2,7 +2,7 @@
 
 python -m benchmarks.classification FOLDER [accuracy] [transfer] [withheld] [confounds] [speed]
 
-FOLDER keeps the scans' features. Every head is simulated both healthy and ill. A draw trains on one
+FOLDER keeps 5 GB of images and features. Every head is simulated both healthy and ill. A draw trains on one
 of the two for each of some tuning heads, and tests on both for each of the held-out heads.
 """
 
@@ -95,17 +95,37 @@ def features_of(suvr, tracer, dtype=None):
     return blocks | {NETWORK: extractor(tracer, dtype)(network_input(suvr.volume, RECIPE, tracer))}
 
 
+def tracer_of(kind):
+    return "fbb" if kind in _AMYLOID else "fdg"
+
+
+def kept(path, compute):
+    if not path.exists():
+        path.write_bytes(pickle.dumps(compute()))
+    return pickle.loads(path.read_bytes())
+
+
+def preprocessed(name, kind, scanner):
+    """One scan's QC metrics and SUVR image, which is None if the scan is refused."""
+
+    def compute():
+        result = normalise(raw_scan(name, kind, scanner), tracer_of(kind), RECIPE.preprocess)
+        return result.qc_metrics, result.suvr
+
+    return kept(FOLDER / f"{name}_{kind}_{scanner}.image", compute)
+
+
 @cache
 def processed(name, kind, scanner):
     """One scan's QC metrics, regional values for z-scores and features; None if it is refused."""
-    path, tracer = FOLDER / f"{name}_{kind}_{scanner}.pickle", "fbb" if kind in _AMYLOID else "fdg"
-    if not path.exists():
-        result, kept = normalise(raw_scan(name, kind, scanner), tracer, RECIPE.preprocess), None
-        if suvr := result.suvr:
+
+    def compute():
+        (qc_metrics, suvr), tracer = preprocessed(name, kind, scanner), tracer_of(kind)
+        if suvr:
             uptake = comparable_uptake(suvr.volume, suvr.regional, tracer, RECIPE.preprocess)
-            kept = result.qc_metrics, uptake[-len(suvr.regional) :], features_of(suvr, tracer)
-        path.write_bytes(pickle.dumps(kept))
-    return pickle.loads(path.read_bytes())
+            return qc_metrics, uptake[-len(suvr.regional) :].copy(), features_of(suvr, tracer)
+
+    return kept(FOLDER / f"{name}_{kind}_{scanner}.features", compute)
 
 
 def gathered(rows):

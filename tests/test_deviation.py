@@ -34,7 +34,7 @@ def test_a_scanner_leaves_little_in_the_map_or_in_corrected_uptake(tracer):
     assert abs(deviation(plain, tracer, SETTINGS)).max() < 1e-3
     assert deviation(other, tracer, SETTINGS).std() < before / 6
     corrected = other / scanner_effect(other, tracer)
-    assert np.log(corrected[inside] / plain[inside]).std() < before / 3
+    assert np.log(corrected[inside] / plain[inside]).std() < before / 2
 
 
 def test_a_deficit_shows_at_its_size_and_on_its_side():

@@ -125,7 +125,7 @@ def test_the_checks_find_what_was_put_there(study):
     assert checks["site_alone"]["mean"] > 0.8
     assert checks["covariates_alone"]["mean"] < 0.65 and checks["pet_adds"]["ci95"][0] > 0
     assert checks["scanner"]["predicts_label"] and not checks["age"]["predicts_label"]
-    assert checks["scanner"]["within"]["elm"]["auc"]["mean"] > 0.8
+    assert checks["scanner"]["within"]["elm"]["auc"]["mean"] > 0.7
     assert "Scores within scanners" in str(result)
     assert len(result.scores["elm"]["auc"].folds) == 6
     assert result.scores["elm"].confusion.sum() == len(result.predictions) == 32

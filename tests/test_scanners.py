@@ -1,6 +1,7 @@
 """Scanners that go with the labels, and scans that a model cannot judge."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,7 @@ def test_a_study_whose_classes_differ_in_resolution_or_site_is_refused(training,
         petvit.run(training.assign(site=sites), tmp_path / "out", **small)
     table = training[:10].copy()
     for row in table.index[table["label"] == "AD"]:
-        scan = read_scan(table["pet"][row])
+        scan = read_scan(Path(table["pet"][row]))
         blurred = Scan(scan.grid.smooth(scan.voxels, 8), scan.affine)
         table.loc[row, "pet"] = str(heads.save(blurred, tmp_path / f"{row}.nii.gz"))
     with pytest.raises(petvit.PetvitError, match="AD and CN were scanned too differently"):
