@@ -53,7 +53,7 @@ def test_the_files_of_a_run_agree_with_each_other(trained):
     pd.testing.assert_frame_equal(folds, predictions[["subject", "session", "fold"]])
     with np.load(trained.folder / "features.npz") as exported:
         assert list(exported["subject"]) == list(predictions["subject"])
-        assert exported["features"].shape == (16, 26 * 49, 64)
+        assert exported["features"].shape == (16, 26 * 49, 32)
 
 
 def test_the_written_recipe_repeats_the_run(trained, training, quiet, tmp_path):

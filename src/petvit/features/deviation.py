@@ -28,6 +28,7 @@ _NEIGHBOURHOOD_MM = 12
 _RESOLUTION_MM = 10  # of an SUVR image: a scanner's 6 mm, and 8 mm of smoothing
 _SCATTER_MM = 70
 _PEAK_POWER = 16
+_SHARPENING, _SHARPENING_MM = 3, 8  # an unsharp mask that undoes most of the smoothing
 
 
 @cache
@@ -47,8 +48,9 @@ def deviation(volume: np.ndarray, tracer: str, settings: Preprocess) -> np.ndarr
     # Folds differ from person to person, so the mean of a neighbourhood tells as much about how
     # much cortex it holds as about its uptake. The brightest spots are nearly all cortex.
     power = _PEAK_POWER if family.brightest_tissue == "grey" else 1
-    template = _template(family, power)
-    ratio = _log_uptake(volume, power) - template.log_uptake
+    sharpen = power > 1 and settings.smoothing_mm >= 6 and not settings.pvc
+    template = _template(family, power, sharpen)
+    ratio = _log_uptake(volume, power, sharpen) - template.log_uptake
     ratio -= template.patterns @ np.linalg.lstsq(template.patterns[cells()], ratio[cells()])[0]
     reference = _coarse(reference_region(settings, tracer).mask, 6)
     if reference[cells()].sum() > 0.3 * reference.sum():  # unless it is mostly white matter
@@ -69,9 +71,9 @@ def scanner_effect(volume: np.ndarray, tracer: str) -> np.ndarray:
     It is relative to the healthy template of the `tracer`. The fit is robust, so that regional
     disease is not taken for an error.
     """
-    template = _template(TRACERS[tracer].family, 1)
+    template = _template(TRACERS[tracer].family)
     inside = (volume > 0)[::STEP, ::STEP, ::STEP]
-    ratio, patterns = (_log_uptake(volume, 1) - template.log_uptake)[inside], template.patterns
+    ratio, patterns = (_log_uptake(volume) - template.log_uptake)[inside], template.patterns
     root = np.ones(len(ratio))
     for _ in range(5):
         amounts = np.linalg.lstsq(patterns[inside] * root[:, None], ratio * root)[0]
@@ -90,14 +92,14 @@ class _Template:
 
 
 @cache
-def _template(family: Family, power: int) -> _Template:
+def _template(family: Family, power: int = 1, sharpen: bool = False) -> _Template:
     healthy = healthy_uptake(family)
 
     def scanned(fwhm_mm: float, scatter: float = 0) -> np.ndarray:
         image = MNI.smooth(healthy, fwhm_mm)
         if scatter:
             image += scatter * _blurred(healthy, _SCATTER_MM, 1)
-        return _log_uptake(image * brain_mask(), power)
+        return _log_uptake(image * brain_mask(), power, sharpen)
 
     usual, height = scanned(_RESOLUTION_MM), GRID.points()[..., 2] / 70
     patterns = [
@@ -111,10 +113,13 @@ def _template(family: Family, power: int) -> _Template:
     return _Template(usual, np.stack(patterns, axis=-1))
 
 
-def _log_uptake(volume: np.ndarray, power: int) -> np.ndarray:
+def _log_uptake(volume: np.ndarray, power: int = 1, sharpen: bool = False) -> np.ndarray:
     """The log of each neighbourhood's power mean, on `GRID`. Voxels of zero do not count."""
     seen = volume > 0
-    powers = torch.from_numpy(volume / volume[seen].mean()).float().clamp(min=0.05) ** power
+    volume = volume / volume[seen].mean()
+    if sharpen:
+        volume += _SHARPENING * (volume - _blurred(volume, _SHARPENING_MM, 1))
+    powers = torch.from_numpy(volume).float().clamp(min=0.05) ** power
     sums, shares = (_coarse(image, _NEIGHBOURHOOD_MM) for image in (powers.numpy() * seen, seen))
     return np.log(np.divide(sums, shares, out=np.ones_like(sums), where=shares > 1e-3)) / power
 
@@ -141,7 +146,7 @@ def mirror() -> np.ndarray:
 
 
 DEVIATION = ImageBlock(
-    identity="deviation map",
+    identity="deviation map 1",
     extract=lambda suvr, *how: deviation(suvr.volume, *how).astype(np.float16),
     to_brain=lambda amounts: spread(amounts, cells(), STEP),
     mirror=mirror,
