@@ -38,8 +38,8 @@ from petvit.study.scanners import check_scanners
 
 RECIPE = load_recipe()
 CLASSIFIERS = ["elm", "regional", "voxel"]
-TUNING = [name for name in population.names() if not population.held_out(name)]
-HELD_OUT = [name for name in population.names() if population.held_out(name)]
+HELD_OUT = population.names()[1::3]
+TUNING = [name for name in population.names() if name not in HELD_OUT]
 DRAWS = 20
 
 # The healthy and the ill kind of each study.

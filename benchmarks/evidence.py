@@ -10,10 +10,11 @@ from joblib import Parallel, delayed
 
 import petvit
 from benchmarks import heads
+from benchmarks.classification import features_of
 from petvit.brain.atlas import aal2
 from petvit.brain.grid import read_image
 from petvit.features.block import Features
-from petvit.stages.extract import extractor_for
+from petvit.preprocessing.suvr import SuvrImage
 
 # The heads' own label for a structure, and the AAL2 regions that are the same structure.
 PLACES = {
@@ -59,10 +60,11 @@ def rank(regions, place):
 def restoring(result, rng):
     """How far the log odds fall when the top three regions, or three others, are made normal."""
     model, table = result.model, result.scans.merge(result.predictions)
-    extractor, normal = extractor_for(model.recipe, "fdg", "cpu"), model.normative.baseline(0)[1]
+    normal = model.normative.baseline(0)[1]
 
     def log_odds(volume):
-        p = model.classifier.probabilities(Features(network=extractor(volume)[None]))
+        blocks = features_of(SuvrImage(volume, 1), "fdg")
+        p = model.classifier.probabilities(Features({n: own[None] for n, own in blocks.items()}))
         return np.log(p[0, 1] / p[0, 0])
 
     falls = []
@@ -87,10 +89,10 @@ def main(folder):
             flush=True,
         )
 
-    small = {"encoder.backbone": "vit_small_patch16_224.dino", "evaluate.folds": 0}
+    small = {"evaluate.folds": 0}
     others = {
         "fine-tuned": small | {"finetune.epochs": 6, "classifier.primary": "mean"},
-        "class tokens": {"encoder.pooling": "class"},
+        "class tokens": {"encoder.pooling": "class", "classifier.blocks": "network"},
     }
     for (kind, settings), place in product(others.items(), ["left thalamus", "right angular"]):
         result = petvit.run(cohort(folder, [place]), folder / "run", settings=settings, **options)

@@ -15,7 +15,7 @@ import petvit
 from benchmarks.timing import command
 from petvit.cohorts.reading import read_cohort
 from petvit.execution.workspace import Workspace
-from petvit.features.regional import REGIONAL
+from petvit.features.registry import IMAGE_BLOCKS
 from petvit.stages.extract import Encoder, features_key
 from petvit.stages.preprocess import Preprocessing
 from petvit.stages.preprocessed import PreprocessedScan
@@ -64,8 +64,10 @@ def stand_ins(real, count, folder):
                 "fingerprint": rng.integers(256, size=one.fingerprint.shape, dtype=np.uint8),
             }
             new.workspace.cache.put(key, arrays := cache.get(one.key) | own)
-            regional = np.mean([s.features(REGIONAL, cache) for s in (one, other)], axis=0)
-            new.workspace.cache.put(key_of(key, REGIONAL.identity), {"array": regional})
+            blocks = [*IMAGE_BLOCKS.values()]
+            pairs = (scan.features(blocks, RECIPE.preprocess, cache) for scan in (one, other))
+            for block, ours, theirs in zip(blocks, *pairs, strict=True):
+                new.workspace.cache.put(key_of(key, block.identity), {"array": (ours + theirs) / 2})
             first, second = (cache.get(features_key(scan, extractor)) for scan in (one, other))
             mixed = (first["features"] + second["features"]) / 2
             mixed += (0.2 * rng.standard_normal(mixed.shape, np.float32)).astype(np.float16)

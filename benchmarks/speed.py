@@ -21,8 +21,8 @@ from petvit.storage.tables import write_table
 
 
 def features(volumes):
-    """Compare with timm in float32. Returns the seconds that it takes for all 201 slices."""
-    recipe = petvit.load_recipe()
+    """Compare with timm in float32, on the same slices and the same ViT-B."""
+    recipe = petvit.load_recipe("suvr")
     ours = extractor_for(recipe, "fdg", "cpu")
     network = timm.create_model(
         recipe.encoder.backbone, pretrained=True, dynamic_img_size=True
@@ -45,7 +45,6 @@ def features(volumes):
             f"features at {size} pixels in {ours.dtype}: {len(pictures) / fast:.1f} slices/s, "
             f"{np.median(ratios):.2f}x timm in float32, least cosine of a slice {min(cosines):.5f}"
         )
-    return timed(plain, replace(ours.slicer, stride=1)(volumes[0]))[0]
 
 
 def with_t1(folder):
@@ -84,16 +83,15 @@ def main(folder, ants_python):
     with_t1(folder / "t1")
 
     images = pd.read_csv(folder / "run" / "scans.tsv", sep="\t")["image"][:12]
-    all_slices = features([torch.from_numpy(read_image(folder / "run" / i)[0]) for i in images])
+    features([torch.from_numpy(read_image(folder / "run" / i)[0]) for i in images])
     peer = [
         ants_python,
         Path(__file__).with_name("ants_peer.py"),
         heads.DATA / "group-pet/fdg.nii.gz",
     ]
     ants = float(subprocess.check_output([*peer, *scans[::24]]).split()[-1])
-    print(f"peer: ANTsPy SyN {ants:.1f} s, and 201 slices in float32 {all_slices:.1f} s")
+    print(f"peer: ANTsPy SyN {ants:.1f} s")
     print(f"preprocess: {preprocess:.2f} s a scan, {ants / preprocess:.1f}x ANTsPy")
-    print(f"run: {(ants + all_slices) / (run / len(scans)):.0f}x the peer")
 
 
 if __name__ == "__main__":
