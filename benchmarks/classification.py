@@ -2,8 +2,8 @@
 
 python -m benchmarks.classification FOLDER [accuracy] [transfer] [withheld] [confounds] [speed]
 
-FOLDER keeps 5 GB of images and features. Every head is simulated both healthy and ill. A draw trains on one
-of the two for each of some tuning heads, and tests on both for each of the held-out heads.
+FOLDER keeps 5 GB of images and features. Every head is simulated both healthy and ill. A draw
+trains on one of the two for each of some tuning heads, and tests on both for each held-out head.
 """
 
 import pickle
