@@ -1,6 +1,6 @@
 """The default model against the voxel SVM, on one scanner and across scanners. All is simulated.
 
-python -m benchmarks.classification FOLDER [accuracy] [transfer] [withheld] [confounds] [speed]
+python -m benchmarks.classification FOLDER [accuracy transfer z_scores withheld confounds speed]
 
 FOLDER keeps 5 GB of images and features. Every head is simulated both healthy and ill. A draw
 trains on one of the two for each of some tuning heads, and tests on both for each held-out head.
@@ -20,6 +20,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import heads, population
+from petvit.brain.tissues import brain_mask
 from petvit.errors import PetvitError
 from petvit.estimators.fitting import fit_classifiers
 from petvit.estimators.scanners import SCANNER, scanner_signs
@@ -117,13 +118,11 @@ def preprocessed(name, kind, scanner):
 
 @cache
 def processed(name, kind, scanner):
-    """One scan's QC metrics, regional values for z-scores and features; None if it is refused."""
+    """One scan's QC metrics and features; None if it is refused."""
 
     def compute():
-        (qc_metrics, suvr), tracer = preprocessed(name, kind, scanner), tracer_of(kind)
-        if suvr:
-            uptake = comparable_uptake(suvr.volume, suvr.regional, tracer, RECIPE.preprocess)
-            return qc_metrics, uptake[-len(suvr.regional) :].copy(), features_of(suvr, tracer)
+        qc_metrics, suvr = preprocessed(name, kind, scanner)
+        return suvr and (qc_metrics, features_of(suvr, tracer_of(kind)))
 
     return kept(FOLDER / f"{name}_{kind}_{scanner}.features", compute)
 
@@ -133,7 +132,7 @@ def gathered(rows):
     rows = [(processed(*row[:3]), row[3], row[0]) for row in rows if processed(*row[:3])]
     scans, y, people = zip(*rows, strict=True)
     qc_metrics = [scan[0] for scan in scans]
-    blocks = {block: np.array([scan[2][block] for scan in scans]) for block in scans[0][2]}
+    blocks = {block: np.array([scan[1][block] for scan in scans]) for block in scans[0][1]}
     blocks[SCANNER] = scanner_signs(pd.Series([""] * len(y)), qc_metrics)
     return Features(blocks), np.array(y), np.array(people), qc_metrics
 
@@ -187,10 +186,20 @@ def transfer():
                     rows.append((classifier.name, source, target, *rates, np.mean(rates)))
     table = pd.DataFrame(rows, columns=["", "from", "to", "sensitivity", "specificity", "balanced"])
     print(table.groupby(["", "from", "to"], sort=True).mean().round(3))
+
+
+def z_scores():
+    """The share of held-out controls' regions beyond ±2, by the scanners of reference and test."""
+
+    def regional(names, scanner):
+        images = filter(None, (preprocessed(name, "healthy", scanner)[1] for name in names))
+        uptake = (comparable_uptake(i.volume, i.regional, "fdg", RECIPE.preprocess) for i in images)
+        return np.array([values[brain_mask().sum() :] for values in uptake])
+
+    tests = {scanner: regional(HELD_OUT, scanner) for scanner in ("sharp", "old", "bone")}
     for source in ("sharp", "old"):
-        controls = np.array([processed(name, "healthy", source)[1] for name in TUNING])
-        for target in tests:
-            new = np.array([processed(name, "healthy", target)[1] for name in HELD_OUT])
+        controls = regional(TUNING, source)
+        for target, new in tests.items():
             z = (new - controls.mean(axis=0)) / controls.std(axis=0, ddof=1)
             print(f"Controls' regions beyond ±2, {source} to {target}: {(abs(z) > 2).mean():.1%}")
 
@@ -275,6 +284,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     FOLDER = Path(sys.argv[1])
     FOLDER.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (accuracy, transfer, withheld, confounds, speed)}
+    parts = {
+        part.__name__: part for part in (accuracy, transfer, z_scores, withheld, confounds, speed)
+    }
     for part in sys.argv[2:] or parts:
         parts[part]()

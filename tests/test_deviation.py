@@ -5,10 +5,10 @@ import pytest
 
 from petvit import load_recipe
 from petvit.brain.grid import MNI
-from petvit.brain.tissues import brain_mask
+from petvit.brain.tissues import brain_mask, tissues
 from petvit.estimators.blocks import BlockComponents, asymmetry
 from petvit.features.block import Features
-from petvit.features.deviation import DEVIATION, GRID, cells, deviation, mirror, scanner_effect
+from petvit.features.deviation import DEVIATION, GRID, cells, deviation, mirror
 from petvit.preprocessing.reference import healthy_uptake
 from petvit.tracers import TRACERS
 
@@ -27,14 +27,12 @@ def near(points, centre, mm):
 
 
 @pytest.mark.parametrize("tracer", ["fdg", "fbb"])
-def test_a_scanner_leaves_little_in_the_map_or_in_corrected_uptake(tracer):
+def test_a_scanner_leaves_little_in_the_map(tracer):
     plain, other = scanned(tracer), scanned(tracer, fwhm_mm=11, scatter=0.12, gain=0.1)
     inside = brain_mask()
     before = np.log(other[inside] / plain[inside]).std()
     assert abs(deviation(plain, tracer, SETTINGS)).max() < 1e-3
     assert deviation(other, tracer, SETTINGS).std() < before / 6
-    corrected = other / scanner_effect(other, tracer)
-    assert np.log(corrected[inside] / plain[inside]).std() < before / 2
 
 
 def test_a_deficit_shows_at_its_size_and_on_its_side():
@@ -44,8 +42,14 @@ def test_a_deficit_shows_at_its_size_and_on_its_side():
     assert values[heart].mean() == pytest.approx(np.log(0.8), abs=0.04)
     assert abs(values[mirror()][heart].mean()) < 0.04
     np.testing.assert_array_equal(points[mirror()], points * [-1, 1, 1])
-    effect = scanner_effect(ill, "fdg")[brain_mask()]
-    assert effect.max() / effect.min() < 1.03  # the deficit is not taken for the scanner's
+
+
+@pytest.mark.parametrize("reference", ["auto", "pons"])
+def test_amyloid_load_shows_after_partial_volume_correction(reference):
+    settings = SETTINGS.model_copy(update={"pvc": True, "reference": reference})
+    grey, cortex = tissues().grey > 0.3, tissues().cortex > 0.3
+    none, much = (deviation(grey * (1 + load * cortex), "fbb", settings) for load in (0.0, 0.8))
+    assert np.median(much - none) > 0.2  # the rest looks like gain along the scanner's axis
 
 
 def test_amounts_go_back_to_the_brain_whole():

@@ -15,7 +15,6 @@ from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI, read_image
 from petvit.brain.tissues import brain_mask
 from petvit.explanation.footprints import distribute, interpolate
-from petvit.features.deviation import scanner_effect
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
 from petvit.preprocessing.qc import quality
@@ -109,7 +108,6 @@ def test_z_scores_are_against_the_controls_scaled_to_the_pons(
 
     def scaled(result, rows):
         images = [read_image(result.folder / name)[0] for name in result.scans["image"][rows]]
-        images = [image / scanner_effect(image, "fdg") for image in images]
         angular, pons = aal2().mask("Angular_L") & brain_mask(), centiloid_voi("Pons")
         return pd.Series([image[angular].mean() / image[pons].mean() for image in images])
 

@@ -84,6 +84,13 @@ def test_a_scanner_that_partly_predicts_the_label_does_not_help_a_classifier():
     assert np.mean(aucs[::2]) > 0.72 and np.mean(aucs[1::2]) < 0.6
 
 
+def test_a_few_people_on_the_other_scanner_do_not_save_a_large_study():
+    labels = np.repeat(["CN", "AD"], 500)
+    split = split_people(labels, np.arange(1000), np.zeros(1000), 5, 0)
+    with pytest.raises(petvit.PetvitError, match="scanned too differently"):
+        check_scanners(pd.Series(["A"] * 503 + ["B"] * 497), [{}] * 1000, split)
+
+
 def test_scores_within_scanners_ignore_the_scanner():
     old = on_old_scanner(0.8)
     predictions = Predictions(Y, old.astype(int), np.eye(2)[old.astype(int)], PEOPLE, 0 * Y)

@@ -373,7 +373,8 @@ def _checked(base: dict[str, Any], changes: dict[str, Any], together: bool = Tru
         sections.setdefault(section, {})[name] = values[key]
     try:
         recipe = Recipe.model_validate(sections)
-        problems += recipe.conflicts() * together
+        if together:
+            problems += recipe.conflicts()
     except ValidationError as error:
         for item in error.errors():
             key = ".".join(map(str, item["loc"][:2]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy import stats
 SCANNER = "scanner"
 """The feature block of `scanner_signs`. No classifier reads it."""
 
-SIGNS = {"site": None, "resolution_mm": 0.9, "noise": 0.5, "scatter": 0.04}
+SIGNS = {"site": None, "resolution_mm": 0.9, "noise": 0.5, "scatter": 0.04, "voxel_mm": 0.1}
 """What can tell scanners apart, with the least difference that disease alone does not cause.
 
 Noise is compared by its logarithm.
@@ -52,15 +53,20 @@ def group_by_scanner(
         groups: Each scan's person. Someone's scans of one class and scanner count once.
         alpha: The p-value under which a sign goes with the labels.
     """
-    levels = {
-        name: _levels(values, least)
-        for (name, least), values in zip(SIGNS.items(), signs.T, strict=True)
+    levels: dict[str, np.ndarray] = {}
+    for (name, least), values in zip(SIGNS.items(), signs.T, strict=True):
+        own = pd.factorize(_levels(values, least))[0]
+        is_new = not any(np.array_equal(own, other) for other in levels.values())
+        if own.any() and is_new:
+            levels[name] = own
+    # In a large study, disease moves these estimates by a little, but significantly.
+    material = {
+        n for (n, least), v in zip(SIGNS.items(), signs.T, strict=True) if _differs(v, y, least)
     }
-    levels = {name: own for name, own in levels.items() if len(set(own)) > 1}
     chosen, numbers, first_p = list[str](), np.zeros(len(y), int), None
     while left := [name for name in levels if name not in chosen]:
-        p, name = min((_association(levels[name], y, groups, numbers), name) for name in left)
-        p = min(p * len(left), 1)
+        tests = [_association(levels[n], y, groups, numbers) if n in material else 1 for n in left]
+        p, name = min(min(tests) * len(left), 1), left[int(np.argmin(tests))]
         first_p = p if first_p is None else first_p
         if p >= alpha:
             break
@@ -73,7 +79,8 @@ def without_offsets(X: np.ndarray, y: np.ndarray, scanners: np.ndarray) -> np.nd
     """Take each scanner's offset from the features `X`, which have a row per scan.
 
     The offsets are fitted beside the classes `y`, so the classes then differ only by as much as
-    they do within the `scanners`.
+    they do within the `scanners`. Projecting the offsets' directions out instead would let the
+    scanner help again, since their errors go with the labels.
     """
     if len(set(scanners)) == 1:
         return X
@@ -82,6 +89,14 @@ def without_offsets(X: np.ndarray, y: np.ndarray, scanners: np.ndarray) -> np.nd
     flat = X.reshape(len(X), -1)
     offsets = np.linalg.lstsq(by_scanner - by_class @ (class_part @ by_scanner), flat, 1e-9)[0]
     return (flat - (by_scanner - by_scanner.mean(axis=0)) @ offsets).reshape(X.shape)
+
+
+def _differs(values: np.ndarray, y: np.ndarray, least: float | None) -> bool:
+    """Whether any two classes' `values` lie apart by a third of `least`, or some are unknown."""
+    if least is None or not np.isfinite(values).all():
+        return True
+    pairs = combinations((values[y == label] for label in np.unique(y)), 2)
+    return any(stats.wasserstein_distance(*pair) > least / 3 for pair in pairs)
 
 
 def _levels(values: np.ndarray, least: float | None) -> np.ndarray:

@@ -52,7 +52,11 @@ def deviation(volume: np.ndarray, tracer: str, settings: Preprocess) -> np.ndarr
     template = _template(family, power, sharpen)
     ratio = _log_uptake(volume, power, sharpen) - template.log_uptake
     ratio -= template.patterns @ np.linalg.lstsq(template.patterns[cells()], ratio[cells()])[0]
-    reference = _coarse(reference_region(settings, tracer).mask, 6)
+    mask = reference_region(settings, tracer).mask
+    if (volume[mask] > 0).mean() < 0.5:  # partial volume correction has emptied it
+        level = np.log(volume[volume > 0].mean() * healthy_uptake(family)[mask].mean())
+        return (ratio[cells()] + level).astype(np.float32)
+    reference = _coarse(mask, 6)
     if reference[cells()].sum() > 0.3 * reference.sum():  # unless it is mostly white matter
         reference *= cells()
     return (ratio[cells()] - np.average(ratio, weights=reference)).astype(np.float32)
@@ -65,24 +69,6 @@ def deviation_volume(values: np.ndarray) -> np.ndarray:
     return resized(torch.from_numpy(coarse)[None], MNI)[0].numpy()
 
 
-def scanner_effect(volume: np.ndarray, tracer: str) -> np.ndarray:
-    """Return the factor by which a scanner's errors seem to have changed each voxel of a `volume`.
-
-    It is relative to the healthy template of the `tracer`. The fit is robust, so that regional
-    disease is not taken for an error.
-    """
-    template = _template(TRACERS[tracer].family)
-    inside = (volume > 0)[::STEP, ::STEP, ::STEP]
-    ratio, patterns = (_log_uptake(volume) - template.log_uptake)[inside], template.patterns
-    root = np.ones(len(ratio))
-    for _ in range(5):
-        amounts = np.linalg.lstsq(patterns[inside] * root[:, None], ratio * root)[0]
-        residual = ratio - patterns[inside] @ amounts
-        root = 1 / (1 + (residual / (3 * np.median(abs(residual)) + 1e-9)) ** 2)
-    effect = np.exp(patterns @ amounts).astype(np.float32)
-    return resized(torch.from_numpy(effect)[None], MNI)[0].numpy()
-
-
 @dataclass(frozen=True, eq=False)
 class _Template:
     """A healthy brain's `_log_uptake`, and the patterns (*GRID.shape, 6) that scanners add."""
@@ -92,7 +78,7 @@ class _Template:
 
 
 @cache
-def _template(family: Family, power: int = 1, sharpen: bool = False) -> _Template:
+def _template(family: Family, power: int, sharpen: bool) -> _Template:
     healthy = healthy_uptake(family)
 
     def scanned(fwhm_mm: float, scatter: float = 0) -> np.ndarray:
@@ -113,7 +99,7 @@ def _template(family: Family, power: int = 1, sharpen: bool = False) -> _Templat
     return _Template(usual, np.stack(patterns, axis=-1))
 
 
-def _log_uptake(volume: np.ndarray, power: int = 1, sharpen: bool = False) -> np.ndarray:
+def _log_uptake(volume: np.ndarray, power: int, sharpen: bool) -> np.ndarray:
     """The log of each neighbourhood's power mean, on `GRID`. Voxels of zero do not count."""
     seen = volume > 0
     volume = volume / volume[seen].mean()

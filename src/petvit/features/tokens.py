@@ -17,7 +17,7 @@ _CPU_PIXELS = 8 * 224**2  # per batch; more falls out of the processor's cache
 class FeatureExtractor:
     """The tokens of every slice, side by side, so that position is kept.
 
-    They come from the first `depth` blocks of the network, or with 0 from all of them.
+    Patch tokens come from the network's first `depth` blocks, or with 0 from all of them.
     `pooling` "patches" averages the patch tokens to at most `grid` x `grid` per slice and projects
     each to `channels` numbers with a fixed random matrix. "class" takes the class token whole.
     Nothing here is fitted to data.
@@ -44,7 +44,8 @@ class FeatureExtractor:
             )
         self.slicer, self.device, self.pooling = slicer, device, pooling
         self.weights = weights_digest(network)
-        network.blocks = network.blocks[: depth or None]
+        if depth and pooling == "patches":
+            network.blocks = network.blocks[:depth]
         self.dtype = dtype or fastest_dtype(device)
         self.network = lower_precision(network, self.dtype).to(device)
         self.side = slicer.size // patch

@@ -6,9 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from petvit.brain.atlas import REFERENCE_VOIS, Voi, aal2, centiloid_voi
+from petvit.brain.atlas import REFERENCE_VOIS, Voi, centiloid_voi
 from petvit.brain.tissues import brain_mask, surroundings
-from petvit.features.deviation import scanner_effect
 from petvit.recipe import Preprocess
 from petvit.tracers import TRACERS
 
@@ -28,12 +27,8 @@ def comparable_uptake(
 ) -> np.ndarray:
     """Return what z-scores are taken of: the brain's voxels, and then the regions' means.
 
-    Both are relative to the `z_reference`. If the `settings` harmonise scanners, what the scanner
-    seems to have added to the SUVR `volume` is taken away first.
+    Both come from an SUVR `volume`, and are relative to the `z_reference`.
     """
-    if settings.harmonises:
-        volume = volume / scanner_effect(volume, tracer)
-        regional = aal2().means(volume, brain_mask())
     reference = centiloid_voi(z_reference(tracer, settings)[1]) & (volume != 0)
     return np.r_[volume[brain_mask()], regional] / volume[reference].mean(dtype=float)
 

@@ -75,7 +75,11 @@ def _network(recipe: Recipe, slices: int) -> list[str]:
     start = "pretrained" if e.pretrained else "randomly initialised"
     cited = "; Caron 2021" * ("dino" in name)
     image = "deviation map" if s.image == "deviation" else "SUVR image"
-    depth = f"the first {e.depth} blocks of " if e.depth and not recipe.votes else ""
+    depth = (
+        f"the first {e.depth} blocks of "
+        if e.depth and e.pooling == "patches" and not recipe.votes
+        else ""
+    )
     blocks = blocks_of("vote" if recipe.votes else "elm", c)
     sentences = [
         f"{slices} slices ({', '.join(s.planes)}) of the {image}, of {s.size} pixels, were given "
@@ -135,8 +139,8 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
     return [
         "The baselines were a logistic regression on the means of the AAL2 regions (Rolls 2015) "
         "and a linear SVM on 4 mm voxels.",
-        "The site and each image's resolution, noise and scatter were tested against the labels. "
-        "Where they went together, scanner offsets were taken from the training features.",
+        "The site and each image's resolution, noise, scatter and voxel size were tested "
+        "against the labels. Where they went together, scanner offsets were taken from the training features.",
         f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
         f"training, scaling and tuning used training people only.",
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",

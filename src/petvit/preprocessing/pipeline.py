@@ -97,6 +97,7 @@ def _quantified(pet: Pet, registered: Normalised, t1: Anatomy | None, in_mni: bo
     qc_metrics, maps = registered.qc_metrics | centiloid_metrics(sharp, pet.tracer), None
     qc_metrics["reference_level"] = suvr.reference_level
     qc_metrics |= resolution.qc_metrics() | {"scatter": residual_scatter(pet.mean, warp)}
+    qc_metrics["voxel_mm"] = float(pet.mean.grid.spacing.prod() ** (1 / 3))
     if t1:
         white = t1.parts[Part.WHITE] + t1.parts[Part.BRAINSTEM]
         native = {"GM": t1.parts[GREY].sum(axis=0), "WM": white, "CSF": t1.parts[Part.CSF]}

@@ -146,7 +146,7 @@ def _network_features(
     calls = ((key, (scan.files(workspace.cache)["image"],)) for key, scan in missing.items())
     on_cpu = encoder.extractor.device.type == "cpu"
     with (
-        workspace.cluster(len(missing)) or workspace.threads(len(missing) * on_cpu) as pool,
+        workspace.cluster(len(missing)) or workspace.threads(len(missing) if on_cpu else 0) as pool,
         workspace.stage("Features", len(missing)) as advance,
     ):
         for key, outcome in each(encoder, calls, pool, workspace.say):

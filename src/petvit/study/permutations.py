@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from petvit.estimators.scanners import SCANNER
 from petvit.estimators.validation import predict_out_of_fold
 from petvit.evaluation.permutation import mean_auc
 from petvit.execution.tasks import installation
@@ -20,7 +21,8 @@ def refitted_aucs(networks: FoldNetworks, permutations: np.ndarray) -> np.ndarra
     primary, folds = recipe.classifier.primary, split.folds[0]
     fit, keys = networks.study.fitter([primary]), [scan.key for scan in networks.scans]
     weights = [networks.extract(fold).weights for fold in range(split.count)]
-    study_key = key_of(installation(), keys, weights, recipe.model_dump(), folds, split.groups)
+    design = folds, split.groups, networks.features(0)[SCANNER]
+    study_key = key_of(installation(), keys, weights, recipe.model_dump(), *design)
 
     def auc(y: np.ndarray) -> np.ndarray:
         predictions, _ = predict_out_of_fold(networks.features, y, split.groups, folds, fit)

@@ -11,7 +11,7 @@ from petvit.evaluation.scores import overlap
 from petvit.evaluation.splits import Split
 
 ALPHA = 0.05
-SIGN_NAMES = {"site": "site", "resolution_mm": "resolution", "noise": "noise", "scatter": "scatter"}
+_SIGN_NAMES = {"resolution_mm": "resolution", "voxel_mm": "voxel size"}
 
 _FEWEST_PEOPLE, _LEAST_SHARE = 5, 1 / 3  # of the classes' overlap within scanners
 
@@ -31,8 +31,9 @@ def check_scanners(
     rows = rows.drop_duplicates()
     counts = pd.crosstab(rows["scanner"], rows["label"])
     for pair in map(list, combinations(counts.columns, 2)):
-        shared = overlap(counts[pair].to_numpy()).sum()
-        if shared < min(_FEWEST_PEOPLE, _LEAST_SHARE * overlap(counts[pair].sum().to_numpy())):
+        sizes = counts[pair].to_numpy()
+        shared = min(overlap(sizes).sum(), sizes[sizes.all(axis=1)].sum(axis=0).min())
+        if shared < min(_FEWEST_PEOPLE, _LEAST_SHARE * overlap(sizes.sum(axis=0))):
             differences = scanner_differences(scanners, sites, qc_metrics, split.labels)
             raise PetvitError(
                 f"{' and '.join(pair)} were scanned too differently to be compared: {differences}. "
@@ -66,5 +67,5 @@ def scanner_differences(
                 f"{form.format(mean) if np.isfinite(mean) else 'unknown'} in {name}"
                 for name, mean in means.items()
             ]
-            phrases.append(f"the images' mean {SIGN_NAMES[sign]} is {', '.join(parts)}")
+            phrases.append(f"the images' mean {_SIGN_NAMES.get(sign, sign)} is {', '.join(parts)}")
     return "; ".join(phrases)
