@@ -140,7 +140,8 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
         "The baselines were a logistic regression on the means of the AAL2 regions (Rolls 2015) "
         "and a linear SVM on 4 mm voxels.",
         "The site and each image's resolution, noise, scatter and voxel size were tested "
-        "against the labels. Where they went together, scanner offsets were taken from the training features.",
+        "against the labels. Where they went together, scanner offsets were taken from the "
+        "training features.",
         f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
         f"training, scaling and tuning used training people only.",
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
