@@ -14,11 +14,16 @@ from benchmarks import evidence, heads
 from petvit.brain.atlas import aal2, centiloid_voi
 from petvit.brain.grid import MNI, read_image
 from petvit.brain.tissues import brain_mask
+from petvit.estimators.fitting import fit_classifiers
+from petvit.explanation.baseline import baseline_shift
 from petvit.explanation.footprints import distribute, interpolate
+from petvit.features.block import Features
 from petvit.features.inside import contributions, watching_attention
 from petvit.features.slices import Slicer
+from petvit.outputs.surfaces import surface_values
 from petvit.preprocessing.qc import quality
 from petvit.preprocessing.qc.quality import Quality
+from petvit.recipe import load_recipe
 
 PLANES = ("axial", "coronal", "sagittal")
 
@@ -70,12 +75,50 @@ def test_a_scans_evidence_sums_to_its_log_odds(training, small, tmp_path, primar
     changed = small | {"settings": small["settings"] | {"classifier.primary": primary}}
     study = petvit.run(training[:12], tmp_path / "run", **changed)
     new = petvit.predict(study.folder, training[15:], tmp_path / "new", cache=small["cache"])
-    usual = new.model.normative.baseline(0)[0][None]
+    usual = (new.model.normative.baseline(0)[0].ravel() + new.model.map_settings.baseline_shift)[
+        None
+    ]
     fitted = new.model.classifier
     start = fitted.calibration(fitted.decision_function(fitted.projection(usual)[:, 0]))[0]
     end = new.predictions[["p_CN", "p_AD"]].to_numpy()[0]
     [path] = new.folder.glob("derivatives/**/*desc-evidence*")
     assert read_image(path)[0].sum() == pytest.approx(np.diff(np.log(end / start)).item(), rel=0.03)
+
+
+def test_a_new_controls_evidence_has_both_signs():
+    """Tokens of pure noise, but for ten that the disease shifts."""
+    rng, y = np.random.default_rng(0), np.arange(24) % 2
+    tokens = rng.normal(size=(64, 200, 64)).astype(np.float32)
+    tokens[:24][y == 1, :10] += 1
+    train, controls = Features(network=tokens[:24]), tokens[24:]
+    [svm] = fit_classifiers(["svm"], train, y, np.arange(24), load_recipe("suvr").classifier, 0)
+    weights = (svm.projection.axes @ svm.decision_function.weights @ [-1, 1]).reshape(200, 64)
+    mean = tokens[:24][y == 0].mean(axis=0)
+    start = mean + baseline_shift(svm, train, y, 0).reshape(mean.shape)
+
+    def by_token(scans, baseline):
+        return ((scans - baseline) * weights).sum(axis=2)
+
+    assert (by_token(controls, mean) > 0).mean() > 0.85
+    assert (by_token(controls, start) > 0).mean() == pytest.approx(0.5, abs=0.1)
+    assert by_token(tokens[1:2], start)[0].argsort()[-10:].max() == 9
+
+
+@pytest.mark.parametrize(
+    ("region", "surface", "in_front"),
+    [
+        ("Angular_L", "Left lateral", False),
+        ("Frontal_Inf_Tri_R", "Right lateral", True),
+        ("Cingulate_Ant_L", "Left medial", True),
+        ("Precuneus_R", "Right medial", False),
+    ],
+)
+def test_a_region_shows_on_its_own_surface(region, surface, in_front):
+    pictures = surface_values(aal2().mask(region).astype(np.float32))
+    areas = {name: (picture > 0.5).sum() for name, picture in pictures.items()}
+    assert areas[surface] > 4 * (sum(areas.values()) - areas[surface])
+    on_the_left = np.nonzero(pictures[surface] > 0.5)[1].mean() < pictures[surface].shape[1] / 2
+    assert on_the_left == (in_front == (surface in ("Left lateral", "Right medial")))
 
 
 def test_a_studys_maps_and_regions(trained):

@@ -1,9 +1,6 @@
-"""Demographics, the reviewer's checks, and the reports as a browser shows them."""
+"""Demographics, the reviewer's checks and the study's figures."""
 
 import json
-import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -19,7 +16,6 @@ from petvit.estimators.tabular import column_probabilities, with_images
 from petvit.evaluation.demographics import demographics
 from petvit.evaluation.permutation import mean_auc, permutation_test, permuted_labels
 from petvit.evaluation.scores import Predictions, score
-from petvit.outputs.pages import script_hash
 
 ILL, WELL = "<img src=x onerror=alert(1)>$\\frac$", "</script><b>CN</b>"
 
@@ -156,39 +152,3 @@ def test_each_site_is_left_out_in_turn(training, small, tmp_path):
     assert result.scores["elm"]["auc"].folds[2] is None
     with pytest.raises(petvit.PetvitError, match="needs a site for every scan"):
         petvit.run(training, tmp_path, **options)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-@pytest.mark.slow
-@pytest.mark.draws
-def test_in_a_browser_text_stays_text_and_the_sliders_move(study, quiet, tmp_path):
-    table, result = study
-    new = petvit.predict(result.folder, table[:2], tmp_path / "new", **quiet)
-    probe = """addEventListener("load", () => {
-      const plane = document.querySelector(".plane"), slider = plane.querySelector("input");
-      slider.value = slider.max; slider.dispatchEvent(new Event("input"));
-      const broken = [...document.images].filter(image => !image.naturalWidth).length;
-      const marked = document.querySelectorAll("i, u, img[onerror]").length;
-      document.title = [broken, marked, plane.querySelector("img").style.objectPosition,
-                        plane.querySelector("output").value].join("|"); });"""
-    for path in (result.report, new.folder / new.predictions["report"][0]):
-        page = path.read_text().replace("script-src ", f"script-src 'sha256-{script_hash(probe)}' ")
-        (tmp_path / "page.html").write_text(
-            page.replace("</body>", f"<script>{probe}</script></body>")
-        )
-        flags = "headless no-sandbox disable-gpu no-first-run dump-dom"
-        flags += " disable-background-networking disable-component-update"
-        command = [
-            "chromium",
-            *(f"--{flag}" for flag in flags.split()),
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-            f"--user-data-dir={tmp_path / 'profile'}",
-        ]
-        shown = subprocess.run(
-            [*command, (tmp_path / "page.html").as_uri()],
-            capture_output=True,
-            text=True,
-            timeout=60,
-        ).stdout
-        assert re.search("<title>(.*)</title>", shown)[1] == "0|0|0px 100%|80"
-        assert "&lt;img src=x onerror=alert(1)&gt;" in shown and "research only" in shown

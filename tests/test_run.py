@@ -153,10 +153,10 @@ def test_three_classes_with_awkward_names_stay_text(training, small, tmp_path):
     result = petvit.run(table, tmp_path / "out", positive=labels[2], control=labels[0], **small)
     page = Page(result.report)
     assert "i" not in page.tags
-    assert result.report.read_text().count("<script") == 1  # the sliders
+    assert result.report.read_text().count("<script") == 1  # petvit's own
     assert all(text in page.text for text in [*labels, *subjects, "Simulated data"])
-    assert len(page.sources) == 16 + 6 + 6  # fits, plots, and planes of two maps
-    assert all(source.startswith("data:") for source in page.sources)
+    assert sum(source.startswith("data:image/webp") for source in page.sources) == 16 + 3 * 4
+    assert all(source.startswith(("data:", "#")) for source in page.sources)
     written = read_table(result.folder / "predictions.tsv", ["subject"])
     assert (list(written["subject"]), set(written["positive_class"])) == (subjects, {labels[2]})
     assert "\t=" not in (result.folder / "predictions.tsv").read_text()

@@ -137,6 +137,7 @@ def run(
         with workspace.claimed():
             listed = write_cohort(discovered, workspace.folder / "cohort.tsv")
         workspace.say(str(listed))
+        study.not_in_cohort.extend(listed.exclusions["reason"])
         study.notes.append(
             f"{len(listed.exclusions)} scans or people of the folder and its tables are "
             f"not in the cohort; {listed.exclusions_path.name} says why."
@@ -158,7 +159,8 @@ def run_study(
             f"the output would overwrite the backbone {saved_backbone}; give another folder"
         )
     seen = backbone_subjects(recipe.encoder.backbone)
-    sources = recipe.model_dump(), study.notes, export, initial.identity, seen and vars(seen)
+    remarks = study.notes, study.not_in_cohort
+    sources = recipe.model_dump(), remarks, export, initial.identity, seen and vars(seen)
     preprocessing = _preprocessing(study, workspace)
     with workspace.claimed():
         last = LastRun(workspace, preprocessing.compute(), *sources)
@@ -186,7 +188,8 @@ def _analyse(
         maps = write_study_maps(
             networks, validation.models, references, prefixes_of(everyone, scans)
         )
-        model = save_model(fit_final_model(networks, references.final), workspace.staging)
+        final = fit_final_model(networks, references.final, maps.limits)
+        model = save_model(final, workspace.staging)
     export_features(scans, networks.features(split.count) if export else None, workspace)
     return write_study(everyone, networks, validation.scores, review, maps, model)
 

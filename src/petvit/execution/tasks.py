@@ -20,7 +20,7 @@ from petvit.startup import importing, quiet_libraries
 def installation() -> str:
     """A hash of petvit's own code, which can change while its version number does not."""
     package = Path(__file__).parents[1]
-    files = [f for f in package.rglob("*") if f.suffix in (".py", ".toml", ".html", ".js")]
+    files = [f for f in package.rglob("*") if f.suffix in (".py", ".toml", ".html", ".js", ".css")]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

@@ -1,7 +1,7 @@
 """Signed evidence: what each part of a scan adds to the model's log odds of disease.
 
-It is measured against the mean of the least affected training class, and the odds are those of
-the most affected class against that one.
+Every class has its own: the odds are those of that class against the controls, and they start from
+the `baseline` of a typical control.
 """
 
 from collections.abc import Callable
@@ -51,6 +51,7 @@ class Explainer:
         volume: np.ndarray,
         features: Features,
         through_network: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        number: int,
     ) -> np.ndarray | None:
         """Return one scan's evidence per voxel, or None if that needs a missing baseline image.
 
@@ -58,9 +59,10 @@ class Explainer:
             volume: The scan's SUVR image.
             features: Its features, as a single row.
             through_network: Gives its `volume_contributions`, for a baseline image and weights.
+            number: The class whose odds against the controls are explained.
         """
         classifier, extractor = self.classifier, self.extractor
-        contrast = np.eye(len(self.severity))[[self.severity[-1], self.severity[0]]].T @ [1, -1]
+        contrast = np.eye(len(self.severity))[[number, self.severity[0]]].T @ [1, -1]
         if isinstance(classifier, Voter):
             slices = len(features[NETWORK][0])
             weights, amounts = {NETWORK: np.tile(contrast / slices, (slices, 1))}, {}

@@ -6,15 +6,31 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from petvit.brain.tissues import brain_mask
 from petvit.cohorts.cohort import Entry
 from petvit.explanation.footprints import interpolate
-from petvit.explanation.regions import region_table, regional_attention, regional_evidence
+from petvit.explanation.regions import (
+    region_table,
+    regional_attention,
+    regional_evidence,
+    relative_attention,
+)
 from petvit.features.slices import Slicer
 
 Maps = dict[str, np.ndarray]
-"""Those of `evidence`, `attention`, `heads` (heads, x, y, z) and `z` that a model can give."""
+"""Those of `evidence`, `attention`, `heads` (heads, x, y, z) and `z` that a model can give.
+
+`evidence` is that for the most affected class. `evidence_<class>` is that for any but the control.
+"""
 
 HEADS_STEP = 2  # a map per head is written at 4 mm, which is still finer than any patch
+_FAINTEST_LIMIT = 4e-5  # log odds per voxel, so that a model that knows nothing gets pale maps
+
+
+def named_evidence(by_number: dict[int, np.ndarray], classes: tuple[str, ...]) -> Maps:
+    """Name the evidence maps of class numbers, among which the most affected class comes last."""
+    maps = {f"evidence_{classes[number]}": values for number, values in by_number.items()}
+    return maps | {"evidence": [*maps.values()][-1]} if maps else {}
 
 
 def attention_maps(cells: np.ndarray | None, slicer: Slicer) -> Maps:
@@ -30,30 +46,41 @@ def attention_maps(cells: np.ndarray | None, slicer: Slicer) -> Maps:
 
 @dataclass(eq=False)
 class MapSums:
-    """Gathers held-out scans' evidence and attention."""
+    """Gathers held-out scans' evidence and attention.
 
+    Attributes:
+        classes: The class names, from the control to the most affected.
+    """
+
+    classes: tuple[str, ...]
     _sums: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
     _by_person: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
+    _peaks: dict[str, list[float]] = field(default_factory=dict)
 
-    def add(self, entry: Entry, evidence: np.ndarray, cells: np.ndarray | None) -> None:
-        """Add one scan's `evidence` map and its attention `cells`."""
+    def add(self, entry: Entry, maps: Maps, cells: np.ndarray | None) -> None:
+        """Add one scan's evidence `maps` and its attention `cells`."""
         label = entry.label
+        evidence = np.stack([maps[f"evidence_{name}"] for name in self.classes[1:]])
         self._counts[label] += 1
-        self._by_person.setdefault((label, entry.person), []).append(regional_evidence(evidence))
+        by_region = np.array([regional_evidence(own) for own in evidence])
+        self._by_person.setdefault((label, entry.person), []).append(by_region)
+        if label != self.classes[0]:
+            self._peaks.setdefault(label, []).append(_peak(maps[f"evidence_{label}"]))
         for kind, values in (("evidence", evidence), ("cells", cells)):
             if values is not None:
                 self._sums[label, kind] = self._sums.get((label, kind), np.float32(0)) + values
 
-    def means(
-        self, classes: tuple[str, ...], severity: tuple[int, ...], slicer: Slicer
-    ) -> "GroupMaps":
-        """Return each class's mean maps. `severity` orders the `classes` from the control on."""
+    def means(self, slicer: Slicer) -> "GroupMaps":
+        """Return each class's mean maps, given the `slicer` whose cells were added."""
+        control, *others = self.classes
+        evidence = {
+            name: self._sums[name, "evidence"] / self._counts[name] for name in self.classes
+        }
 
-        def mean(label: str) -> Maps:
-            count, cells = self._counts[label], self._sums.get((label, "cells"))
-            attention = attention_maps(None if cells is None else cells / count, slicer)
-            return {"evidence": self._sums[label, "evidence"] / count} | attention
+        def attention(label: str) -> Maps:
+            cells = self._sums.get((label, "cells"))
+            return attention_maps(None if cells is None else cells / self._counts[label], slicer)
 
         def variance(name: str) -> np.ndarray:
             own = [
@@ -61,12 +88,23 @@ class MapSums:
             ]
             return np.var(own, axis=0) / max(len(own) - 1, 1)
 
-        by_class = {label: mean(label) for label in classes}
-        least, *_, most = (classes[number] for number in severity)
-        overall = {"evidence": by_class[most]["evidence"] - by_class[least]["evidence"]}
-        if "attention" in by_class[most]:
+        by_class = {name: {"evidence": evidence[name][-1]} | attention(name) for name in evidence}
+        overall, errors = {}, {}
+        for at, name in enumerate(others):
+            overall[f"evidence_{name}"] = evidence[name][at] - evidence[control][at]
+            errors[name] = np.sqrt(variance(control)[at] + variance(name)[at])
+        overall["evidence"] = overall[f"evidence_{others[-1]}"]
+        # The colours reach the peak of a typical patient of the plainest class.
+        limits = [max(_FAINTEST_LIMIT, *(np.median(peaks) for peaks in self._peaks.values())), 1]
+        if "attention" in by_class[control]:
             overall["attention"] = np.mean([m["attention"] for m in by_class.values()], axis=0)
-        return GroupMaps(by_class, overall, np.sqrt(variance(least) + variance(most)))
+            limits[1] = max(2, 1.2 * _peak(relative_attention(overall["attention"])))
+        return GroupMaps(by_class, overall, errors, np.array(limits, float))
+
+
+def _peak(values: np.ndarray) -> float:
+    """The size that all but the most extreme of a map's voxels stay below."""
+    return float(np.quantile(abs(values[brain_mask()]), 0.995))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +112,17 @@ class GroupMaps:
     """A study's mean maps.
 
     Attributes:
-        by_class: The mean maps of each class.
-        overall: The most affected class's evidence minus the controls', and the mean attention.
-        errors: For each region, the standard error over people of that difference in evidence.
+        by_class: The mean maps of each class, with the evidence for the most affected class.
+        overall: Each class's own evidence minus the controls' for it, and the mean attention.
+        errors: For each class but the control, with the most affected last, the standard error over
+            people of that difference in each region.
+        limits: The ends of the colour scales of evidence and attention, as a model saves them.
     """
 
     by_class: dict[str, Maps]
     overall: Maps
-    errors: np.ndarray
+    errors: dict[str, np.ndarray]
+    limits: np.ndarray
 
     def regions(self) -> pd.DataFrame:
         """Return a row per region, sorted by `evidence`.
@@ -91,7 +132,11 @@ class GroupMaps:
         """
         table = region_table(self.overall["evidence"], self.overall.get("attention"))
         table["difference"] = table["evidence"]
-        table["evidence"] -= 1.96 * self.errors
+        table["evidence"] -= 1.96 * [*self.errors.values()][-1]
         for label, maps in self.by_class.items():
             table[f"attention_{label}"] = regional_attention(maps.get("attention"))
+        for label, errors in self.errors.items():
+            difference = regional_evidence(self.overall[f"evidence_{label}"])
+            table[f"evidence_{label}"] = difference - 1.96 * errors
+            table[f"difference_{label}"] = difference
         return table.sort_values("evidence", ascending=False, ignore_index=True)

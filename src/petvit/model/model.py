@@ -9,6 +9,7 @@ from petvit.cohorts.cohort import Cohort
 from petvit.cohorts.labels import severity_order
 from petvit.estimators.decision_functions import Statistics
 from petvit.estimators.fitting import Classifier, Voter
+from petvit.model.map_settings import OLDER_MODELS, MapSettings
 from petvit.model.normative import NormativeReference
 from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects
@@ -33,6 +34,7 @@ class Model:
         backbone_subjects: Whom its backbone was pretrained on before the study, if anyone.
         normative: The training scans' means. A model of format 1 has none.
         outlier_check: Tells which scans it cannot judge. Formats 1 and 2 have none.
+        map_settings: Where its evidence starts, and the colour scales of its maps.
         folder: Where it is saved.
         digest: A hash of its saved description, which identifies it in caches.
     """
@@ -50,6 +52,7 @@ class Model:
     backbone_subjects: TrainingSubjects | None
     normative: NormativeReference | None
     outlier_check: OutlierCheck | None
+    map_settings: MapSettings = OLDER_MODELS
     folder: Path | None = None
     digest: str = ""
 

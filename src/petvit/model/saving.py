@@ -19,6 +19,7 @@ from petvit.estimators.fitting import Classifier, Voter
 from petvit.estimators.kinds import CLASSIFIERS, blocks_of
 from petvit.estimators.projection import Projection
 from petvit.features import backbone, tokens
+from petvit.model.map_settings import OLDER_MODELS, MapSettings
 from petvit.model.migrations import migrated_arrays, migrated_recipe
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
@@ -49,6 +50,7 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
         "statistics": model.statistics,
         "roster": model.subjects,
         "norms": model.normative,
+        "maps": model.map_settings,
         "outliers": model.outlier_check,
         "backbone_roster": model.backbone_subjects,
     }
@@ -189,6 +191,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         backbone_subjects=optional("backbone_roster", TrainingSubjects),
         sizes=np.array(description.get("sizes_with_updates", sizes)),
         normative=optional("norms", NormativeReference),
+        map_settings=optional("maps", MapSettings) or OLDER_MODELS,
         outlier_check=optional("outliers", OutlierCheck),
         folder=folder,
         digest=key_of(description),

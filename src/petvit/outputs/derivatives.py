@@ -21,9 +21,32 @@ from petvit.preprocessing.smoothing import COMMON_MM
 from petvit.recipe import Preprocess
 from petvit.stages.preprocessed import FILES, PreprocessedScan, entries_of
 from petvit.storage.cache import key_of
-from petvit.storage.files import write_bytes, write_json
+from petvit.storage.files import write_bytes, write_json, write_text
 from petvit.storage.tables import write_table
-from petvit.tracers import TRACERS
+
+# Every file that a scan can have in this release or an earlier one, after its subject and session.
+_PET_FILES = (
+    rf"_trc-[^\W_]+_(from-pet_to-{SPACE}_mode-image_xfm|space-{SPACE}_res-[24]_"
+    r"(desc-(suvr|evidence[^\W_]*|attention|heads|z)_(pet|statmap)|label-(GM|WM|CSF)_probseg))"
+)
+_ANAT_FILES = rf"_space-{SPACE}_res-2_label-(GM|WM|CSF)_probseg"
+_README = """Brain PET in MNI space, written by petvit. The desc of each image says what it shows:
+
+suvr             Uptake over that of the reference region.
+evidence         What each voxel adds to the log odds of the most affected class against controls.
+evidence<class>  The same for that class, if there are more than two.
+attention        The class token's attention in the network's last block; 1 is an even share.
+heads            The same, with a volume for each head.
+z                Standard deviations from the mean uptake of the training controls.
+
+BIDS has no name for a transform yet, so those (*_xfm.nii.gz) are named as by fMRIPrep and listed in
+.bidsignore. The file scans.tsv, beside this folder, gives each scan's own name and its checks.
+"""
+_SHARED_SIDECARS = {  # every image of that resolution and suffix inherits from these
+    "res-2_pet": (2, "A map that was made from a PET scan; see README."),
+    "res-4_pet": (4, "A map that was made from a PET scan; see README."),
+    "res-2_probseg": (2, "The share of each voxel that is this tissue, from the person's T1."),
+}
 
 
 def prefixes_of(scans: list[PreprocessedScan], chosen: list[PreprocessedScan]) -> list[str]:
@@ -58,10 +81,7 @@ def write_derivatives(
     rows = []
     for scan, prefix in zip(scans, _prefixes(cohort), strict=True):
         kept = _write_scan(scan, prefix, settings, workspace) if scan.ok else {}
-        for tracer in [scan.entry.tracer] if scan.entry.tracer else TRACERS:
-            workspace.staging.retire(
-                *file_names(prefix, tracer).values()
-            )  # of another scan or recipe
+        _retire_scan(prefix, workspace)
         rows.append(
             {"status": "ok" if scan.ok else "failed", "reason": scan.reason}
             | {name: kept.get(name, "") for name in ("image", "transform")}
@@ -73,15 +93,7 @@ def write_derivatives(
                 else {}
             )
         )
-    write_json(
-        workspace.staging / "derivatives/dataset_description.json",
-        {
-            "Name": "petvit",
-            "BIDSVersion": "1.10.0",
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "petvit", "Version": version("petvit")}],
-        },
-    )
+    _describe_dataset(workspace)
     passed = [scan for scan in scans if scan.ok]
     means = pd.DataFrame(
         [scan.features([REGIONAL], settings, workspace.cache)[0] for scan in passed],
@@ -99,6 +111,28 @@ def write_derivatives(
     return result
 
 
+def _describe_dataset(workspace: Workspace) -> None:
+    folder = workspace.staging / "derivatives"
+    description = {
+        "Name": "petvit",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "petvit", "Version": version("petvit")}],
+    }
+    write_json(folder / "dataset_description.json", description)
+    write_text(folder / "README", _README)
+    write_text(folder / ".bidsignore", "*_xfm.nii.gz\n")
+    for name, (voxel_mm, shown) in _SHARED_SIDECARS.items():
+        write_json(folder / f"{name}.json", _image_sidecar(shown, voxel_mm))
+
+
+def _retire_scan(prefix: str, workspace: Workspace) -> None:
+    """Remove what another scan, recipe or release left under a `prefix`, unless it is written."""
+    folder, _, start = prefix.rpartition("/")
+    for own, ends in ((folder, _PET_FILES), (_anat_folder(prefix), _ANAT_FILES)):
+        workspace.staging.retire_like(own, rf"{start}{ends}\.(nii\.gz|json)")
+
+
 def _write_scan(
     scan: PreprocessedScan, prefix: str, settings: Preprocess, workspace: Workspace
 ) -> dict[str, str]:
@@ -112,27 +146,47 @@ def _write_scan(
     return names
 
 
-def file_names(prefix: str, tracer: str) -> dict[str, str]:
-    """Return the BIDS name of each kind of file that a scan with this `prefix` can have."""
-    stem = f"{prefix}_trc-{tracer}"
-    image = f"{stem}_space-{SPACE}_res-2"
-    return {kind: f"{image}_label-{kind}_probseg.nii.gz" for kind in FILES[2:]} | {
-        "image": f"{image}_desc-suvr_pet.nii.gz",
-        **{kind: f"{image}_desc-{kind}_statmap.nii.gz" for kind in ("evidence", "attention", "z")},
-        "heads": f"{stem}_space-{SPACE}_res-4_desc-heads_statmap.nii.gz",
-        "sidecar": f"{image}_desc-suvr_pet.json",
+def file_names(prefix: str, tracer: str, classes: Iterable[str] = ()) -> dict[str, str]:
+    """Return the BIDS name of each kind of file that a scan with this `prefix` can have.
+
+    Each of the `classes` gets a name for its own evidence map.
+    """
+    stem, start = f"{prefix}_trc-{tracer}", prefix.rpartition("/")[2]
+    described = {"image": "suvr", "evidence": "evidence", "attention": "attention", "z": "z"}
+    for name, label in bids_labels(classes, "class").items():
+        described[f"evidence_{name}"] = "evidence" + label.removeprefix("class-")
+    tissue_stem = f"{_anat_folder(prefix)}/{start}_space-{SPACE}_res-2"
+    return {
+        **{
+            k: f"{stem}_space-{SPACE}_res-2_desc-{desc}_pet.nii.gz" for k, desc in described.items()
+        },
+        **{tissue: f"{tissue_stem}_label-{tissue}_probseg.nii.gz" for tissue in FILES[2:]},
+        "heads": f"{stem}_space-{SPACE}_res-4_desc-heads_pet.nii.gz",
+        "sidecar": f"{stem}_space-{SPACE}_res-2_desc-suvr_pet.json",
         "transform": f"{stem}_from-pet_to-{SPACE}_mode-image_xfm.nii.gz",
+    }
+
+
+def _anat_folder(prefix: str) -> str:
+    return prefix.rpartition("/pet/")[0] + "/anat"
+
+
+def _image_sidecar(description: str, voxel_mm: int) -> dict[str, object]:
+    """Return what BIDS asks of every derived image, given a `description` of what it shows."""
+    grid = "on" if voxel_mm == 2 else "on a subset of"
+    return {
+        "Description": description,
+        "Space": SPACE,
+        "Resolution": f"{voxel_mm} mm, {grid} SPM's 91x109x91 grid",
+        "SkullStripped": True,
     }
 
 
 def _sidecar(scan: PreprocessedScan, settings: Preprocess) -> dict[str, object]:
     earlier_mm = 0 if settings.harmonises else scan.entry.smoothed_mm
-    return {
+    return _image_sidecar("Uptake over that of the reference region.", 2) | {
         "TracerName": scan.entry.tracer,
         "Units": "1",
-        "Space": SPACE,
-        "Resolution": "2 mm, on SPM's 91x109x91 grid",
-        "SkullStripped": True,
         "ReferenceRegion": reference_region(settings, scan.entry.tracer).name,
         "Route": "none" if scan.entry.in_mni else settings.route,
         "PartialVolumeCorrection": f"Müller-Gärtner, {settings.psf_mm:g} mm"

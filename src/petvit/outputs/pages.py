@@ -9,19 +9,39 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from markupsafe import Markup
 
 from petvit.estimators.kinds import NAMES, in_a_sentence
 from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import RESAMPLES
 from petvit.outputs.figures import rendered, roc_figures, training_figure
+from petvit.outputs.region_tables import all_regions, leading_names, leading_regions
 from petvit.outputs.study_figures import confusion_figure
+from petvit.outputs.surfaces import SURFACES
 from petvit.storage.files import write_text
+
+_FEWEST_SECTIONS = 4  # that get a list of contents
 
 
 def write_report(path: Path, template: str, **content: Any) -> None:
-    """Fill `templates/<template>.html`. All text is escaped."""
-    write_text(path, _environment().get_template(f"{template}.html").render(**content))
+    """Fill `templates/<template>.html`, and give the page its contents. All text is escaped."""
+    page = _environment().get_template(f"{template}.html").render(**content)
+    write_text(path, _with_contents(page))
+
+
+def _with_contents(page: str) -> str:
+    """Put links to the sections of a rendered `page` before the first of them."""
+    opening, *sections = page.split("<h2>")
+    if len(sections) < _FEWEST_SECTIONS:
+        return page
+    links, anchored = [], []
+    for number, section in enumerate(sections, start=1):
+        title = Markup(section.partition("</h2>")[0]).striptags()
+        links.append(Markup('<a href="#section-{}">{}</a>').format(number, title))
+        anchored.append(f'<h2 id="section-{number}">{section}')
+    contents = f'<nav class="contents" aria-label="Contents">{" ".join(links)}</nav>\n'
+    return "".join([opening, contents, *anchored])
 
 
 def script_hash(script: str) -> str:
@@ -40,22 +60,49 @@ def _heading(column: str) -> str:
     return name[:1].upper() + name[1:] + colon + level
 
 
+def _number(value: float | None, form: str = "%.2f") -> str:
+    """A number with a true minus sign, and with no sign if it rounds to zero."""
+    if value is None or value != value:
+        return "n/a"
+    text = form % value
+    return text.replace("-", "−") if re.search("[1-9]", text) else text.lstrip("+-")
+
+
+def _css_text(text: str) -> Markup:
+    """Escape any `text` for a string in a style sheet."""
+    return Markup(re.sub(r"[^A-Za-z0-9]", lambda found: f"\\{ord(found[0]):06x}", text))
+
+
+def _by_scan(predictions: pd.DataFrame | list[dict[str, Any]]) -> dict[tuple[str, str], Any]:
+    """The rows of `predictions`, by subject and session."""
+    rows = pd.DataFrame(predictions).to_dict("records")
+    return {(row["subject"], row["session"]): row for row in rows}
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("petvit.outputs"),
         autoescape=True,
+        extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["heading"] = _heading
+    environment.filters["number"] = _number
+    environment.filters["css_text"] = _css_text
+    environment.filters["by_scan"] = _by_scan
     environment.filters["svg"] = rendered
-    script = (Path(__file__).parent / "templates" / "slices.js").read_text()
+    script = (Path(__file__).parent / "templates" / "page.js").read_text(encoding="utf-8")
     environment.globals.update(
         NAMES=NAMES,
         in_a_sentence=in_a_sentence,
         METRICS=METRICS,
         RESAMPLES=RESAMPLES,
+        SURFACES=SURFACES,
+        all_regions=all_regions,
+        leading_names=leading_names,
+        leading_regions=leading_regions,
         confusion_figure=confusion_figure,
         roc_figures=roc_figures,
         script=Markup(script),

@@ -8,17 +8,18 @@ import pandas as pd
 from petvit.estimators.fitting import Classifier
 from petvit.execution.parallel import in_order
 from petvit.execution.workspace import Workspace
+from petvit.explanation.baseline import as_scan
 from petvit.explanation.evidence import Explainer
-from petvit.explanation.maps import attention_maps
-from petvit.explanation.regions import region_table
+from petvit.explanation.maps import attention_maps, named_evidence
+from petvit.explanation.regions import region_table, regional_evidence
 from petvit.features.block import NETWORK, Features
 from petvit.model.model import Model
 from petvit.model.normative import comparable_uptake, z_reference
-from petvit.outputs.brains import brain_views
-from petvit.outputs.derivatives import file_names
-from petvit.outputs.maps import write_maps
+from petvit.outputs.brains import brain_views, uptake_view
+from petvit.outputs.maps import write_scan_maps
 from petvit.outputs.pages import write_report
-from petvit.stages.explain import evidence_map, pool_for
+from petvit.preprocessing.reference import reference_region
+from petvit.stages.explain import evidence_maps, pool_for
 from petvit.stages.extract import Encoder, Extractor, attention_of
 from petvit.stages.preprocessed import PreprocessedScan
 from petvit.storage.tables import write_table
@@ -35,32 +36,49 @@ def report_scans(
     predictions: pd.DataFrame,
     workspace: Workspace,
 ) -> tuple[pd.DataFrame, list[str], dict[str, Any] | None]:
-    """Returns every scan's regions, each report's path and, for a single scan, its content."""
+    """Write the `scans`' maps and pages, and `regions.tsv`.
+
+    Returns every scan's regions, each page's path and, for a single scan, its page's content.
+    """
     severity, answers = model.severity, predictions.to_dict("records")
-    name, _ = z_reference(model.tracer, model.recipe.preprocess)
+    ordered, settings = tuple(model.classes[n] for n in severity), model.recipe.preprocess
+    by_class = [f"evidence_{name}" for name in ordered[1:]]
     explainer = _explainer(model, encoder.extractor)
-    paths = [f"reports/{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
+    pages = [f"{prefix.rpartition('/')[2]}.html" for prefix in prefixes]
+    paths = [f"reports/{page}" for page in pages]
+    reference = reference_region(settings, model.tracer).name
+
+    def neighbour(row: int) -> dict[str, str] | None:
+        return (
+            {"name": scans[row].entry.name, "page": pages[row]} if 0 <= row < len(scans) else None
+        )
 
     def report(row: int) -> dict[str, Any]:
         scan, own = scans[row], features.take([row])
         regional = own["regional"][0]
-        baseline = own.parted(model.classifier.blocks, explainer.inputs)
-        control = Features({block: values[None] for block, values in baseline.items()})
         volume, z = scan.volume(workspace.cache), np.full(len(regional), np.nan)
-        maps = evidence_map(scan, volume, own, explainer, encoder, workspace)
+        evidence = evidence_maps(scan, volume, own, explainer, encoder, workspace)
+        maps = named_evidence(evidence, model.classes)
         maps |= attention_maps(attention_of(scan, encoder, workspace), encoder.extractor.slicer)
         if model.normative:
-            uptake = comparable_uptake(volume, regional, model.tracer, model.recipe.preprocess)
+            uptake = comparable_uptake(volume, regional, model.tracer, settings)
             maps["z"], z = model.normative.z_scores(uptake, severity[0])
-        write_maps(maps, file_names(prefixes[row], model.tracer), workspace)
-        regions = region_table(maps.get("evidence"), maps.get("attention"))
+        write_scan_maps(maps, scan.entry, prefixes[row], ordered, workspace)
+        regions = region_table(maps.get("evidence"), maps.get("attention")).assign(
+            z=z,
+            subject=scan.entry.subject,
+            session=scan.entry.session,
+            **{kind: regional_evidence(maps.get(kind)) for kind in by_class},
+        )
+        start = model.classifier.predict(as_scan(explainer.inputs, own, model.classifier.blocks))[1]
         content = {
             "scan": scan,
             "prediction": answers[row],
-            "regions": regions.assign(z=z, subject=scan.entry.subject, session=scan.entry.session),
-            "views": brain_views(maps | {"uptake": volume}),
-            "z_reference": name,
-            "start": model.classifier.predict(control)[1][0, severity[-1]],
+            "regions": regions,
+            "views": brain_views(maps, model) | {"uptake": uptake_view(volume, reference, model)},
+            "z_reference": z_reference(model.tracer, settings)[0],
+            "explained": _explained(answers[row], model),
+            "start": dict(zip(model.classes, start[0], strict=True)),
             "slices": own[NETWORK][0] if model.recipe.votes else None,
         }
         simulated = model.simulated or scan.entry.simulated
@@ -71,6 +89,8 @@ def report_scans(
             simulated=simulated,
             notes=[],
             own=content,
+            previous=neighbour(row - 1),
+            following=neighbour(row + 1),
         )
         return content
 
@@ -82,17 +102,31 @@ def report_scans(
         for content in in_order(report, range(len(scans)), pool):
             tables.append(content["regions"])
             advance()
+    columns = _COLUMNS + by_class
     table = (
-        pd.concat(tables, ignore_index=True)[_COLUMNS] if tables else pd.DataFrame(columns=_COLUMNS)
+        pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
     )
     write_table(workspace.staging / "regions.tsv", table)
     workspace.staging.retire_like("reports", r"sub-[^\W_]+(_ses-[^\W_]+)?\.html")
     return table, paths, content if len(scans) == 1 else None
 
 
+def _explained(prediction: dict[str, Any], model: Model) -> list[str]:
+    """Return the classes but the control: any that is predicted, and then the likeliest."""
+
+    def rank(name: str) -> tuple[bool, float]:
+        return name == prediction["predicted"], prediction[f"p_{name}"]
+
+    return sorted((name for name in model.classes if name != model.control), key=rank, reverse=True)
+
+
 def _explainer(model: Model, extractor: Extractor) -> Explainer:
     classifier, severity = model.classifier, model.severity
     if model.normative:
-        return Explainer(classifier, extractor, severity, *model.normative.baseline(severity[0]))
+        mean, volume = model.normative.baseline(severity[0])
+        # The noise of the mean, which the shift undoes, falls as `update` adds controls.
+        remaining = classifier.class_sizes[severity[0]] / model.sizes[severity[0]]
+        inputs = mean.ravel() + np.float32(remaining) * model.map_settings.baseline_shift
+        return Explainer(classifier, extractor, severity, inputs, volume)
     assert isinstance(classifier, Classifier)  # format 1 has only the mean of all its scans
     return Explainer(classifier, extractor, severity, classifier.projection.mean, None)

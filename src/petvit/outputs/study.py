@@ -1,6 +1,7 @@
 """Write a study's tables, maps, figures and report."""
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from petvit.evaluation.scores import Scores
 from petvit.evaluation.splits import UNTESTED
@@ -8,9 +9,10 @@ from petvit.explanation.maps import GroupMaps
 from petvit.features.block import NETWORK
 from petvit.model.aliases import alias_notes, aliases_in
 from petvit.model.model import Model
-from petvit.outputs.brains import brain_views
-from petvit.outputs.derivatives import identities, write_derivatives
+from petvit.outputs.brains import BrainView, brain_views
+from petvit.outputs.derivatives import bids_labels, identities, write_derivatives
 from petvit.outputs.figures import training_figure
+from petvit.outputs.flow import flow_figure, flow_table, study_flow
 from petvit.outputs.methods import methods
 from petvit.outputs.notes import training_notes
 from petvit.outputs.results import RunResult
@@ -96,12 +98,16 @@ def _write_report(
     recipe, classes, tracer = networks.study.recipe, result.model.classes, result.model.tracer
     history = write_history(workspace, networks.histories)
 
-    views, outcome = brain_views(maps.overall), networks.study.outcome
+    views, outcome = brain_views(maps.overall, result.model), networks.study.outcome
     figures = outcome.figures(scores, classes)
     # A fine-tuned network has been told the labels, so its own picture of them would flatter it.
     points = networks.features(split.count)["regional" if recipe.votes else NETWORK]
     figures["tsne"] = tsne_figure(points, networks.labels, classes, recipe.evaluate.seed)
-    figures |= {name: view.figure() for name, view in views.items()}
+    figures |= _brain_figures(views, result.model)
+    flow = study_flow(networks.study, everyone, networks.scans, split)
+    figures["flow"] = flow_figure(flow)
+    write_table(workspace.staging / "tables/flow.tsv", flow_table(flow))
+    workspace.staging.retire_like("figures", r"class-[^\W_]+_evidence\.(svg|pdf)")
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}
     workspace.staging.retire_like("figures", r"(roc(-\d+)?|attention|pretrain|finetune)\.(svg|pdf)")
@@ -112,12 +118,21 @@ def _write_report(
     content = {
         "split": split,
         "views": views,
+        "flow": flow,
         "section": outcome.section,
         "drawings": write_figures(workspace.staging / "figures", figures, result.simulated),
         "paragraph": paragraph,
         "references": references,
     }
     return write_summary(result, "run", everyone, recipe, workspace, **content)
+
+
+def _brain_figures(views: dict[str, BrainView], model: Model) -> dict[str, Figure]:
+    """The maps by file name. That of the most affected class's evidence does not name its class."""
+    labels = bids_labels(model.classes, "class")
+    names = {f"evidence_{name}": f"{label}_evidence" for name, label in labels.items()}
+    names[f"evidence_{model.classes[model.severity[-1]]}"] = "evidence"
+    return {names.get(kind, kind): view.figure() for kind, view in views.items()}
 
 
 def _write_tables(

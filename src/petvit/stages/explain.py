@@ -1,4 +1,4 @@
-"""A scan's evidence map, and the normative reference that evidence starts from."""
+"""A scan's evidence maps, and the normative reference that evidence starts from."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,7 +11,6 @@ from petvit.execution.pools import Pool
 from petvit.execution.tasks import installation
 from petvit.execution.workspace import Workspace
 from petvit.explanation.evidence import Explainer
-from petvit.explanation.maps import Maps
 from petvit.features.block import Features
 from petvit.features.inside import volume_contributions
 from petvit.model.model import class_numbers
@@ -45,16 +44,17 @@ def pool_for(explainer: Explainer, count: int, workspace: Workspace) -> closing[
     return workspace.threads(0 if explainer.needs_network else count)
 
 
-def evidence_map(
+def evidence_maps(
     scan: PreprocessedScan,
     volume: np.ndarray,
     own: Features,
     explainer: Explainer,
     encoder: Encoder,
     workspace: Workspace,
-) -> Maps:
-    """Return a `scan`'s evidence map, from its SUVR `volume` and its `own` features.
+) -> dict[int, np.ndarray]:
+    """Return a `scan`'s evidence, from its SUVR `volume` and its `own` features.
 
+    There is a map for the number of every class but the control, with the most affected last.
     Passes through the network are cached.
     """
 
@@ -68,5 +68,5 @@ def evidence_map(
         key = key_of(installation(), features_key(scan, encoder.extractor), baseline, weights)
         return workspace.cache.array(key, contributions)
 
-    evidence = explainer(volume, own, through_network)
-    return {} if evidence is None else {"evidence": evidence}
+    maps = {n: explainer(volume, own, through_network, n) for n in explainer.severity[1:]}
+    return {number: evidence for number, evidence in maps.items() if evidence is not None}

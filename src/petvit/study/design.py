@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Study:
         tracer: The tracer of all the scans.
         notes: Sentences for the summary and the report.
         planned: A mask of the included scans within `evaluate.per_class`, and their split.
+        not_in_cohort: If the cohort was found in a folder, why each other record was left out.
     """
 
     cohort: Cohort
@@ -52,6 +53,7 @@ class Study:
     tracer: str
     notes: list[str]
     planned: tuple[np.ndarray, Split]
+    not_in_cohort: list[str] = field(default_factory=list)
 
     @property
     def severity(self) -> tuple[int, ...]:

@@ -5,6 +5,8 @@ import numpy as np
 from petvit.estimators.decision_functions import FittedELM
 from petvit.estimators.fitting import Classifier, by_part, scanners_of
 from petvit.estimators.scanners import without_offsets
+from petvit.explanation.baseline import baseline_shift
+from petvit.model.map_settings import MapSettings
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
 from petvit.model.outliers import OutlierCheck
@@ -13,10 +15,13 @@ from petvit.stages.preprocessed import entries_of, fingerprints_of
 from petvit.study.networks import FoldNetworks
 
 
-def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Model:
+def fit_final_model(
+    networks: FoldNetworks, normative: NormativeReference, limits: np.ndarray
+) -> Model:
     """Fit the primary classifier on everyone but the test people of a single split.
 
-    `normative` is the normative reference of those same scans.
+    `normative` is the normative reference of those same scans, and `limits` are the ends of the
+    colour scales of its maps.
     """
     study, split = networks.study, networks.split
     final, train = networks.extract(split.count), split.train(split.count)
@@ -30,6 +35,7 @@ def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Mo
     if isinstance(classifier, Classifier) and isinstance(classifier.decision_function, FittedELM):
         inputs = without_offsets(classifier.project(features), y, scanners_of(features, y, groups))
         statistics = classifier.decision_function.statistics(*by_part(inputs, y))
+    shift = baseline_shift(classifier, features, networks.labels[train], study.severity[0])
     pretrained_on = backbone_subjects(study.recipe.encoder.backbone)
     return Model(
         recipe=final.recipe,
@@ -44,5 +50,6 @@ def fit_final_model(networks: FoldNetworks, normative: NormativeReference) -> Mo
         people=len(set(groups)),
         sizes=classifier.class_sizes,
         normative=normative,
+        map_settings=MapSettings(shift, limits),
         outlier_check=OutlierCheck.fit(features, networks.labels[train], groups, study.severity[0]),
     )
