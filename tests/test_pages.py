@@ -110,6 +110,12 @@ def test_the_flow_accounts_for_every_scan(three):
     ]
 
 
+def test_a_cohort_of_derivatives_holds_the_scans_and_not_their_maps(three, tmp_path):
+    _, new = three
+    found = petvit.cohort(new.folder / "derivatives", tmp_path / "cohort.tsv").cohort
+    assert [path.name for path in found["pet"]] == [Path(n).name for n in new.scans["image"] if n]
+
+
 def test_a_rerun_removes_the_names_of_0_3(training, quiet, preprocessed, tmp_path):
     image = tmp_path / petvit.preprocess(training[:1], tmp_path, **quiet).scans["image"][0]
     ends = "desc-evidence_statmap", "label-GM_probseg", "desc-mine_pet"

@@ -1,5 +1,6 @@
 """A BIDS dataset."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date
@@ -17,6 +18,8 @@ from petvit.tracers import tracer_in
 
 LAYOUT = "BIDS sub-*/[ses-*/]pet/*_pet.nii[.gz] files"
 _KINDS = {"pet": "pet", "T1w": "t1", "ct": "ct"}
+# The maps in petvit's own derivatives, for which BIDS has no other suffix than `pet`.
+_MAPS = re.compile(r"evidence[^\W_]*|attention|heads|z")
 # Clinica's `rec-` names, each with its ADNI level and smoothing in mm. Older versions omit it at 2.
 _CLINICA_LEVELS = {
     "coregdyn": (1, 0),
@@ -53,6 +56,8 @@ def find_bids(folder: Path) -> list[FoundScan]:
     for path in sorted(_in_sessions(folder, "*/sub-*.nii*")):
         entities, suffix = name_parts(path.name)
         if suffix not in _KINDS or "sub" not in entities:
+            continue
+        if _MAPS.fullmatch(entities.get("desc", "")):
             continue
         scan = FoundScan(
             path, f"sub-{entities['sub']}", _KINDS[suffix], entities.get("ses", ""), days.get(path)
