@@ -258,7 +258,7 @@ def confounds():
             )
             own = {"refused": 0, "flagged": int(bool(scanners.signs))}
             for name in ("elm", "voxel"):
-                within = score_within(predictions[name], scanners.numbers, 0)["auc"].mean
+                within = score_within(predictions[name], scanners.numbers)["auc"].mean
                 overall = roc_auc_score(y, predictions[name].probabilities[:, 1])
                 own |= {f"{name} overall": overall, f"{name} within": within}
             found.append(own)

@@ -101,7 +101,7 @@ def test_three_classes():
         measured(np.random.default_rng(0), truth, 4), truth, np.arange(80)
     ).values():
         np.testing.assert_allclose(outcomes.probabilities.sum(axis=1), 1)
-        assert score(outcomes, 0)["balanced_accuracy"].mean > 0.85
+        assert score(outcomes)["balanced_accuracy"].mean > 0.85
 
 
 def test_components_match_scikit_learn_and_inner_splits_learn_from_their_own_rows():

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import petvit
 from benchmarks.files import write_dicom
 from petvit.cli import app
+from petvit.cohorts.horizon import Horizon, horizon_of
 from petvit.cohorts.reading import read_cohort
 from petvit.discovery.conversion import Rule, course
 from petvit.discovery.diagnoses import OTHER_DEMENTIA
@@ -174,6 +175,7 @@ def test_conversion_from_every_generation_of_adnis_tables(adni, generation):
     assert cohort.loc["012_S_0333", "session"] == str(month(12))
     assert cohort["t1"].count() == 1 and "MP-RAGE" in cohort["t1"].iloc[0]
     assert len(read_cohort(result.path, labelled=True)) == 4
+    assert horizon_of(read_cohort(result.path)) == Horizon(36, 3)
 
     left = pd.read_csv(result.exclusions_path, sep="\t")
     assert len(cohort) + cohort["t1"].count() + left["path"].count() == images

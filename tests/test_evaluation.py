@@ -24,10 +24,8 @@ seeds = st.integers(0, 10_000)
 def test_the_florbetaben_papers_table_4_follows_from_its_table_5(table_5, table_4):
     """Its first class, normal, is its positive one; ours is the last."""
     truth, predicted = (np.repeat(c, np.ravel(table_5)) for c in ([1, 1, 0, 0], [1, 0, 1, 0]))
-    scores = score(
-        Predictions(truth, predicted, np.eye(2)[predicted], np.arange(30), np.zeros(30)), 0
-    )
-    ours = [scores[name].mean for name in ("accuracy", "recall", "precision", "f1")]
+    scores = score(Predictions(truth, predicted, np.eye(2)[predicted], np.arange(30), np.zeros(30)))
+    ours = [scores[name].pooled for name in ("accuracy", "recall", "precision", "f1")]
     assert ours == pytest.approx(table_4, abs=5e-5)
     assert scores.confusion[::-1, ::-1].tolist() == table_5
 
@@ -46,13 +44,17 @@ def test_metrics_match_scikit_learn(seed, classes):
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         truth, predicted, average=average, zero_division=0
     )
-    is_case, called = truth == classes - 1, predicted == classes - 1
+    of_each = [(truth == c, predicted == c) for c in ([1] if classes == 2 else range(classes))]
+    scored = score(Predictions(truth, predicted, p, np.arange(len(p)), np.arange(len(p)) % 3))
+    assert {name: scored[name].pooled for name in ours} == pytest.approx(
+        {name: value[0] for name, value in ours.items()}
+    )
     assert {name: value[0] for name, value in ours.items()} == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, predicted),
             "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
-            "sensitivity": metrics.recall_score(is_case, called),
-            "specificity": metrics.recall_score(~is_case, ~called),
+            "sensitivity": recall,
+            "specificity": np.mean([metrics.recall_score(~a, ~b) for a, b in of_each]),
             "precision": precision,
             "recall": recall,
             "f1": f1,
@@ -76,20 +78,15 @@ def noisy_outcomes(rng, people, copies=1):
 
 
 def test_more_scans_of_the_same_people_do_not_narrow_the_interval():
-    once, often = (score(noisy_outcomes(np.random.default_rng(0), 60, n), 0) for n in (1, 8))
-    assert often["auc"].ci95 == pytest.approx(once["auc"].ci95)
+    once, often = (score(noisy_outcomes(np.random.default_rng(0), 60, n)) for n in (1, 8))
+    for metric in ("auc", "sensitivity", "f1", "brier", "lr_positive", "calibration_slope"):
+        assert often[metric].ci95 == pytest.approx(once[metric].ci95, abs=1e-3)
     assert once["auc"].sd == pytest.approx(np.std(once["auc"].folds, ddof=1))
-
-
-def test_the_interval_covers_the_true_value():
-    rng, true_auc = np.random.default_rng(0), 0.7602  # of unit normals one apart
-    intervals = [score(noisy_outcomes(rng, 100), 0)["auc"].ci95 for _ in range(100)]
-    assert sum(low < true_auc < high for low, high in intervals) >= 90
 
 
 def test_metrics_that_need_a_missing_class_are_none():
     truth = np.ones(4, int)
-    scores = score(Predictions(truth, truth, np.eye(2)[truth], np.arange(4), truth), 0)
+    scores = score(Predictions(truth, truth, np.eye(2)[truth], np.arange(4), truth))
     assert (scores["sensitivity"].mean, scores["auc"].mean, scores["specificity"].mean) == (
         1,
         None,

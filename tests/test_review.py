@@ -74,7 +74,7 @@ def test_shuffles_keep_people_and_folds_and_the_auc_is_the_reported_one(seed, cl
     outcomes = Predictions(
         truth, truth, rng.dirichlet([1] * classes, len(truth)).round(1), people, folds
     )
-    assert mean_auc(outcomes, truth[None])[0] == pytest.approx(score(outcomes, 0)["auc"].mean)
+    assert mean_auc(outcomes, truth[None])[0] == pytest.approx(score(outcomes)["auc"].mean)
 
 
 def test_the_permutation_test_rejects_one_in_twenty_when_there_is_nothing():

@@ -42,7 +42,8 @@ def test_the_files_of_a_run_agree_with_each_other(trained):
     assert [*metrics["classifiers"]] == ["elm", "knn", "svm", "regional", "voxel"]
     for scores in metrics["classifiers"].values():
         for name in METRICS:
-            assert scores[name]["ci95"][0] <= scores[name]["mean"] <= scores[name]["ci95"][1]
+            assert scores[name]["ci95"][0] <= scores[name]["pooled"] <= scores[name]["ci95"][1]
+            assert scores[name]["ci95"][0] < scores[name]["ci95"][1]
     by_fold = [rows for _, rows in predictions.groupby("fold")]
     elm = metrics["classifiers"]["elm"]
     assert elm["auc"]["folds"] == [roc_auc_score(r["label"] == "AD", r["p_AD"]) for r in by_fold]

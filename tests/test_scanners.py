@@ -80,7 +80,7 @@ def test_a_scanner_that_partly_predicts_the_label_does_not_help_a_classifier():
         for scans in (blind, told):
             folds = assign_folds(Y, PEOPLE, 5, 0)
             found = predict_out_of_fold(lambda _, s=scans: s, Y, PEOPLE, folds, fit)[0]["regional"]
-            aucs.append(score(found, 0)["auc"].mean)
+            aucs.append(score(found)["auc"].mean)
     assert np.mean(aucs[::2]) > 0.72 and np.mean(aucs[1::2]) < 0.6
 
 
@@ -94,8 +94,8 @@ def test_a_few_people_on_the_other_scanner_do_not_save_a_large_study():
 def test_scores_within_scanners_ignore_the_scanner():
     old = on_old_scanner(0.8)
     predictions = Predictions(Y, old.astype(int), np.eye(2)[old.astype(int)], PEOPLE, 0 * Y)
-    assert score(predictions, 0)["auc"].mean == pytest.approx(0.8)
-    within = score_within(predictions, old.astype(int), 0)
+    assert score(predictions)["auc"].mean == pytest.approx(0.8)
+    within = score_within(predictions, old.astype(int))
     assert (within["auc"].mean, within["balanced_accuracy"].mean) == (0.5, 0.5)
 
 

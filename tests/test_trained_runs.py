@@ -128,7 +128,7 @@ def test_a_voting_model_is_tested_once_and_then_predicts_the_same(
     assert set(study.predictions["subject"]) == roles["test"]
     assert (study.model.classes, list(study.scores)) == (
         ("HC", "abnormal"),
-        ["vote", "mean", "regional"],
+        ["vote", "mean", "regional", "voxel"],
     )
 
     shutil.move(tmp_path / "run/model", tmp_path / "model")
@@ -233,17 +233,12 @@ def test_compare_is_paired_and_keeps_to_the_same_people(trained, training, small
     table = pd.read_csv(tmp_path / "out/differences.tsv", sep="\t").set_index(
         ["run", "classifier", "metric"]
     )
-    assert not table.loc["copy"].to_numpy().any()
+    assert not table["difference"].xs("copy").any()
+    assert (table["ci95_low"] < table["ci95_high"]).all()
 
     def auc(rows):
-        folds = [f for _, f in rows[~rows["subject"].isin(["sub-001", "sub-002"])].groupby("fold")]
-        return np.mean(
-            [
-                roc_auc_score(f["label"] == "AD", f["p_AD"])
-                for f in folds
-                if f["label"].nunique() > 1
-            ]
-        )
+        shared = rows[~rows["subject"].isin(["sub-001", "sub-002"])]
+        return roc_auc_score(shared["label"] == "AD", shared["p_AD"])
 
     found = table.loc["<b>&other", "knn", "auc"]
     assert found["difference"] == pytest.approx(auc(other.predictions) - auc(trained.predictions))

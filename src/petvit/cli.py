@@ -104,6 +104,13 @@ _PARAMETERS = {
     "keep_reverters": _option(
         bool, "Keep people whose diagnosis went back.", "--keep-reverters", default=False
     ),
+    "sensitivity": _option(
+        float, "Set the threshold to reach this on the study's held-out scans.", metavar="SHARE"
+    ),
+    "specificity": _option(float, "The same, for specificity.", metavar="SHARE"),
+    "prevalence": _option(
+        float, "The disease's share of your population.  [default: as in training]", metavar="SHARE"
+    ),
     "people": _option(int, "How many people; half have AD.", default=40, min=1),
     "sessions": _option(int, "Scans of each person.", default=1, min=1),
     "effect": _option(
@@ -152,7 +159,8 @@ _command(
 _command(
     "predict",
     "Probabilities for new scans; with labels, an external test.",
-    f"model scans output tracer t1 ct orientation settings {_EXECUTION}",
+    "model scans output tracer t1 ct orientation sensitivity specificity prevalence settings "
+    f"{_EXECUTION}",
 )
 _command(
     "preprocess",

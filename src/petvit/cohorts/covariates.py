@@ -13,7 +13,7 @@ from petvit.storage.tables import header_key
 
 OWN_COLUMNS = frozenset(
     {"subject", "session", "pet", "t1", "ct", "tracer", "label", "split", "space", "site"}
-    | {"smoothed_mm", "simulated", "orientation", "exclude"}
+    | {"smoothed_mm", "simulated", "orientation", "exclude", "horizon_months", "tolerance_months"}
 )
 """The columns to which a cohort table gives a meaning."""
 
@@ -72,6 +72,14 @@ def ages(table: pd.DataFrame) -> pd.Series | None:
     """The column of a table of `covariates` that holds age at the scan, if there is one."""
     for name, values in clinical(table, ()).items():
         if "age" in header_words(name) and pd.api.types.is_float_dtype(values):
+            return values
+    return None
+
+
+def sexes(table: pd.DataFrame) -> pd.Series | None:
+    """The column of a table of `covariates` that holds sex, if there is one."""
+    for name, values in clinical(table, ()).items():
+        if {"sex", "gender", "ptgender"} & set(header_words(name)):
             return values
     return None
 

@@ -20,8 +20,8 @@ from petvit.evaluation.metrics import METRICS
 from petvit.evaluation.scores import Predictions, score
 from petvit.execution.pools import Scheduler
 from petvit.outputs.pages import write_report
+from petvit.outputs.performance import estimate_table
 from petvit.outputs.results import CompareResult
-from petvit.outputs.summaries import estimate_table
 from petvit.recipe import Settings, load_recipe, parse_settings
 from petvit.storage.folders import claim
 from petvit.storage.staging import StagingFolder
@@ -152,7 +152,7 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
         )
 
     scores = {
-        (r.name, kind): score(_outcomes(table.loc[shared], r.classes), seed=0)
+        (r.name, kind): score(_outcomes(table.loc[shared], r.classes), classes)
         for r in runs
         for kind, table in r.answers.items()
     }
@@ -165,12 +165,14 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
         for r, table in zip(runs, tables, strict=True)
         if len(table) > len(shared)
     ]
+    metrics = {key: {m: scored[m] for m in METRICS} for key, scored in scores.items()}
+    apart = estimate_table(dict([*differences.items()][1:]), _KEYS)
     result = CompareResult(
         staging.folder,
-        metrics=estimate_table({key: s.metrics for key, s in scores.items()}, _KEYS, "mean"),
-        differences=estimate_table(dict([*differences.items()][1:]), _KEYS, "difference").drop(
-            columns="sd"
-        ),
+        metrics=estimate_table(metrics, _KEYS),
+        differences=apart.assign(difference=apart["pooled"])[
+            [*_KEYS, "metric", "difference", "ci95_low", "ci95_high"]
+        ],
         scans=len(shared),
         people=len(set(reference.predictions.groups)),
         simulated=any(r.simulated for r in runs),

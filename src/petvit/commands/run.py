@@ -188,7 +188,7 @@ def _analyse(
         maps = write_study_maps(
             networks, validation.models, references, prefixes_of(everyone, scans)
         )
-        final = fit_final_model(networks, references.final, maps.limits)
+        final = fit_final_model(networks, references.final, maps.limits, validation.scores)
         model = save_model(final, workspace.staging)
     export_features(scans, networks.features(split.count) if export else None, workspace)
     return write_study(everyone, networks, validation.scores, review, maps, model)

@@ -12,7 +12,7 @@ from petvit.execution.repeating import LastRun
 from petvit.execution.workspace import Workspace
 from petvit.model.model import Model
 from petvit.model.saving import load_model, save_model
-from petvit.model.updating import require_elm, updated
+from petvit.model.updating import require_elm, require_same_horizon, updated
 from petvit.outputs.derivatives import write_derivatives
 from petvit.outputs.results import UpdateResult
 from petvit.outputs.summaries import write_summary
@@ -63,6 +63,7 @@ def update(
         cohort, tracer, labelled=True, fallback_tracer=old.tracer, orientation=orientation
     )
     given, notes = without_test_people(given)
+    require_same_horizon(old, given)
     entries, encoder = matched(given, old), encoder_of(old, settings, device)
     workspace = Workspace(output, "update", jobs, progress, cache, scheduler, cohort)
     preprocessing = Preprocessing(entries, old.recipe.preprocess, workspace)

@@ -76,6 +76,8 @@ def _by_conversion(scans: list[FoundScan], records: Records, rule: Rule) -> Labe
                 "label": outcome.label,
                 "months_to_conversion": months and round(months, 1),
                 "months_followed": round(outcome.months_followed, 1),
+                "horizon_months": rule.horizon,
+                "tolerance_months": rule.tolerance,
             }
     return labelled
 

@@ -1,15 +1,14 @@
 """Compare classifiers that were tested on the same people."""
 
-from petvit.evaluation.scores import Estimate, Scores, interval
+from dataclasses import replace
+
+from petvit.evaluation.intervals import weighted_sum
+from petvit.evaluation.scores import Estimate, Scores
 
 
 def difference(this: Scores, that: Scores, metric: str) -> Estimate:
-    """Return `this` classifier's `metric` minus `that` one's, with a paired interval.
-
-    The pairing holds because both were scored on the same resamples of people.
-    """
+    """Return `this` classifier's `metric` minus `that` one's, with a paired interval."""
+    apart = weighted_sum([this.intervals[metric], that.intervals[metric]], [1, -1], assumed=0)
     ours, theirs = this[metric].mean, that[metric].mean
-    if ours is None or theirs is None:
-        return Estimate(None, None, None, ())
-    apart = this.resampled[metric] - that.resampled[metric]
-    return Estimate(ours - theirs, None, interval(apart), ())
+    mean = None if ours is None or theirs is None else ours - theirs
+    return replace(Estimate.of(apart), mean=mean)

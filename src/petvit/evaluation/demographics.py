@@ -20,8 +20,9 @@ def demographics(
         parts, missing = [group[name].dropna() for group in groups], int(values.isna().sum())
         if pd.api.types.is_float_dtype(values):
             cells = [_mean_and_sd(part) for part in parts]
-            usable = min(map(len, parts)) > 1 and any(part.var() > 0 for part in parts)
-            test = "t-test" if len(classes) == 2 else "ANOVA"  # for two classes they are one
+            parts = [part for part, group in zip(parts, groups, strict=True) if len(group)]
+            usable = len(parts) > 1 and min(map(len, parts)) > 1 and any(p.var() for p in parts)
+            test = "t-test" if len(parts) <= 2 else "ANOVA"  # for two classes they are one
             rows.append(
                 [name, *cells, missing, test, stats.f_oneway(*parts).pvalue if usable else np.nan]
             )

@@ -1,8 +1,8 @@
 """Classification metrics, for many weightings of the same scans at once.
 
-Classes are numbered from 0 and the last is the positive one. Sensitivity and specificity set it
-against all the others. With two classes so do precision, recall, F1, AUC and the Brier score; with
-more, the first four are averaged over the classes and the Brier score is summed over them.
+Classes are numbered from 0 and the last is the positive one. With two classes, the metrics are the
+positive one's. With more, each class that has scans is set against the rest, and their metrics are
+averaged; the Brier score is summed over all classes.
 """
 
 import numpy as np
@@ -18,6 +18,20 @@ METRICS = {
     "auc": "AUC",
     "brier": "Brier score",
 }
+CLINICAL_METRICS = {
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "lr_positive": "Positive likelihood ratio",
+    "lr_negative": "Negative likelihood ratio",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+}
+"""These belong to one class against the rest, and are averaged over neither classes nor folds."""
+
+
+def scored_classes(y: np.ndarray, classes: int) -> list[int]:
+    """Return the positive one of two `classes` or, of more, those that occur in `y`."""
+    return [1] if classes == 2 else np.unique(y).tolist()
 
 
 def confusion(y: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -33,21 +47,23 @@ def weighted_metrics(
     actual, called = np.eye(classes)[y], np.eye(classes)[predicted]
     hits, present, calls = weights @ (actual * called), weights @ actual, weights @ called
     total = weights.sum(axis=1)
-    scored = slice(1, None) if classes == 2 else slice(None)
+    scored, seen = scored_classes(y, classes), np.unique(y)
+    errors = ((probabilities - actual) ** 2).sum(axis=1) / (2 if classes == 2 else 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         recall = hits / present
         absent = np.where(present > 0, 0, np.nan)
         precision = np.nan_to_num(hits / calls) + absent  # calling nobody is no precision at all
+        specificity = 1 - (calls - hits) / (total[:, None] - present)
         return {
             "accuracy": hits.sum(axis=1) / total,
-            "balanced_accuracy": recall.mean(axis=1),
-            "sensitivity": recall[:, -1],
-            "specificity": 1 - (calls - hits)[:, -1] / present[:, :-1].sum(axis=1),
+            "balanced_accuracy": recall[:, seen if len(seen) > 1 else slice(None)].mean(axis=1),
+            "sensitivity": recall[:, scored].mean(axis=1),
+            "specificity": specificity[:, scored].mean(axis=1),
             "precision": precision[:, scored].mean(axis=1),
             "recall": recall[:, scored].mean(axis=1),
             "f1": (2 * hits / (present + calls) + absent)[:, scored].mean(axis=1),
             "auc": auc(y, probabilities, weights),
-            "brier": weights @ ((probabilities - actual)[:, scored] ** 2).sum(axis=1) / total,
+            "brier": weights @ errors / total,
         }
 
 
@@ -59,8 +75,7 @@ def auc(y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.nda
         probabilities: Shaped (scans, classes).
         weights: How often each scan counts, shaped (1, scans) or (R, scans).
     """
-    classes = probabilities.shape[1]
-    scored = [1] if classes == 2 else range(classes)
+    scored = scored_classes(y, probabilities.shape[1])
     return np.mean([_auc(y == c, probabilities[:, c], weights) for c in scored], axis=0)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from petvit.evaluation.metrics import auc
 from petvit.evaluation.scores import Predictions
 
+SHUFFLES = 2000
+
 
 @dataclass(frozen=True)
 class Permutation:
@@ -39,7 +41,7 @@ def permuted_labels(
 
 def mean_auc(predictions: Predictions, labels: np.ndarray) -> np.ndarray:
     """Return the mean AUC over folds of the `predictions`, against each row of `labels`."""
-    classes, by_fold = predictions.probabilities.shape[1], []
+    classes, by_fold = len(set(predictions.y)), []
     for at in (predictions.folds == fold for fold in np.unique(predictions.folds)):
         if len(set(predictions.y[at])) < classes:
             continue

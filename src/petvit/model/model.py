@@ -1,16 +1,22 @@
 """A trained model, with everything that `predict` needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from petvit.cohorts.cohort import Cohort
-from petvit.cohorts.labels import severity_order
+from petvit.cohorts.horizon import CONVERTER, Horizon
+from petvit.cohorts.labels import severity_order, stage_of
+from petvit.errors import PetvitError
 from petvit.estimators.decision_functions import Statistics
 from petvit.estimators.fitting import Classifier, Voter
+from petvit.evaluation.populations import at_prevalence
+from petvit.evaluation.scores import Predictions
+from petvit.features.block import Features
 from petvit.model.map_settings import OLDER_MODELS, MapSettings
 from petvit.model.normative import NormativeReference
+from petvit.model.operating import OperatingPoint
 from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects
 from petvit.recipe import Recipe
@@ -35,6 +41,10 @@ class Model:
         normative: The training scans' means. A model of format 1 has none.
         outlier_check: Tells which scans it cannot judge. Formats 1 and 2 have none.
         map_settings: Where its evidence starts, and the colour scales of its maps.
+        baselines: The regional and voxel baselines, by name, fitted to the study's scans.
+        held_out: The study's held-out predictions, by classifier. An updated model has none.
+        horizon: The months within which its converters converted, if its cohort stated them.
+        operating_point: The threshold and population that `predict` asked for. It is not saved.
         folder: Where it is saved.
         digest: A hash of its saved description, which identifies it in caches.
     """
@@ -53,6 +63,10 @@ class Model:
     normative: NormativeReference | None
     outlier_check: OutlierCheck | None
     map_settings: MapSettings = OLDER_MODELS
+    baselines: dict[str, Classifier] = field(default_factory=dict)
+    held_out: dict[str, Predictions] = field(default_factory=dict)
+    horizon: Horizon | None = None
+    operating_point: OperatingPoint = field(default_factory=OperatingPoint)
     folder: Path | None = None
     digest: str = ""
 
@@ -87,30 +101,99 @@ class Model:
         return dict(zip(self.classes, (sizes / sizes.sum()).tolist(), strict=True))
 
     @property
+    def classifiers(self) -> dict[str, Classifier | Voter]:
+        """The primary classifier and the baselines, by name."""
+        return {self.classifier.name: self.classifier, **self.baselines}
+
+    @property
+    def probability_names(self) -> dict[str, str]:
+        """What to call each class's probability, such as `p(AD)` or `p(MCI-c within 36 months)`."""
+        when = f" within {self.horizon.months:g} months" if self.horizon else ", horizon not stated"
+        return {c: f"p({c}{when if stage_of(c) == CONVERTER else ''})" for c in self.classes}
+
+    @property
     def threshold(self) -> float | None:
         """The probability above which the positive class is predicted, if there are two classes."""
-        if len(self.classes) > 2 or self.classifier.name == "vote":
+        if self.operating_point.target:
+            value = self.operating_point.threshold(self.held_out[self.classifier.name])
+        elif len(self.classes) > 2 or self.classifier.name == "vote":
             return None
-        return 0.5 if self.recipe.votes else self.prevalence[self.positive]
+        else:
+            value = 0.5 if self.recipe.votes else self.prevalence[self.positive]
+        return float(self._in_population(np.array([[1 - value, value]]))[0, 1])
 
     @property
     def decision_rule(self) -> str:
         """The training prevalence and the rule that turns probabilities into a class, in words."""
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.prevalence.items())
+        sentences, point = [f"Training prevalence: {shares}."], self.operating_point
+        if point.prevalence:
+            sentences.append(
+                f"Probabilities are given for a population with {100 * point.prevalence:g}% "
+                f"{self.positive}."
+            )
+        sentences.append(f"Threshold: {self._rule()}.")
+        if point.target:
+            held_out = self.held_out[self.classifier.name]
+            called = held_out.probabilities[:, 1] > point.threshold(held_out)
+            found, cleared = called[held_out.y == 1], ~called[held_out.y == 0]
+            sentences.append(
+                f"It was set for a {point.target} of {getattr(point, point.target):g} on the "
+                f"training study's held-out scans, where sensitivity was "
+                f"{found.sum()} of {len(found)} and specificity {cleared.sum()} of {len(cleared)}."
+            )
+        return " ".join(sentences)
+
+    def at(self, point: OperatingPoint) -> "Model":
+        """Return this model at an operating `point`, or raise if it cannot work there."""
+        asked = next((name for name, value in vars(point).items() if value), "")
+        if asked and len(self.classes) > 2:
+            raise PetvitError(
+                f"--{asked} needs a model of two classes, and this one has "
+                f"{', '.join(self.classes)}; evaluate.abnormal merges classes in `petvit run`"
+            )
+        if point.prevalence and self.recipe.votes:
+            raise PetvitError(
+                "--prevalence needs calibrated probabilities, and a fine-tuned network's are not"
+            )
+        if point.target and not self.held_out:
+            cause = "has been updated since" if self.added else "was saved without them"
+            raise PetvitError(
+                f"--{point.target} is fixed from the training study's held-out scores, and this "
+                f"model {cause}; repeat `petvit run` with all its scans"
+            )
+        return replace(self, operating_point=point)
+
+    def predict(self, features: Features, name: str = "") -> tuple[np.ndarray, np.ndarray]:
+        """Return each scan's class number and probabilities, at the operating point.
+
+        They are the primary classifier's, unless a baseline's `name` is given.
+        """
+        name = name or self.classifier.name
+        predicted, probabilities = self.classifiers[name].predict(features)
+        if self.operating_point.target:
+            threshold = self.operating_point.threshold(self.held_out[name])
+            predicted = (probabilities[:, 1] > threshold).astype(int)
+        return predicted, self._in_population(probabilities)
+
+    def _in_population(self, probabilities: np.ndarray) -> np.ndarray:
+        if not (share := self.operating_point.prevalence):
+            return probabilities
+        sizes = self.classifier.class_sizes
+        return at_prevalence(probabilities, sizes, np.array([1 - share, share]))
+
+    def _rule(self) -> str:
+        if (threshold := self.threshold) is not None:
+            value = f"{threshold:.3f}" if 0.01 < threshold < 0.99 else f"{threshold:.6f}"
+            return f"{self.positive} is predicted when its probability is above {value}"
         if self.classifier.name == "vote":
             least, *others = (self.classes[number] for number in self.severity)
             votes = self.recipe.classifier.votes
             steps = [f"{name} if more than {votes} slices say so" for name in reversed(others)]
-            rule = ", otherwise ".join([*steps, least])
-        elif self.recipe.votes and self.threshold is None:
-            rule = "the class with the highest mean probability is predicted"
-        elif self.threshold is None:
-            rule = "the class with the highest ratio of probability to prevalence is predicted"
-        else:
-            rule = (
-                f"{self.positive} is predicted when its probability is above {self.threshold:.3f}"
-            )
-        return f"Training prevalence: {shares}. Threshold: {rule}."
+            return ", otherwise ".join([*steps, least])
+        if self.recipe.votes:
+            return "the class with the highest mean probability is predicted"
+        return "the class with the highest ratio of probability to prevalence is predicted"
 
 
 def class_numbers(cohort: Cohort, classes: tuple[str, ...]) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from petvit.brain.grid import MNI
+from petvit.cohorts.horizon import Horizon
 from petvit.cohorts.labels import severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.calibration import Calibration
@@ -18,6 +19,7 @@ from petvit.estimators.decision_functions import Statistics
 from petvit.estimators.fitting import Classifier, Voter
 from petvit.estimators.kinds import CLASSIFIERS, blocks_of
 from petvit.estimators.projection import Projection
+from petvit.evaluation.scores import Predictions
 from petvit.features import backbone, tokens
 from petvit.model.map_settings import OLDER_MODELS, MapSettings
 from petvit.model.migrations import migrated_arrays, migrated_recipe
@@ -54,9 +56,13 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
         "outliers": model.outlier_check,
         "backbone_roster": model.backbone_subjects,
     }
-    if isinstance(fitted, Classifier):
-        parts["projection"], parts["calibration"] = fitted.projection, fitted.calibration
-        parts["scorer"] = fitted.decision_function
+    parts |= {f"held_out.{name}": own for name, own in model.held_out.items()}
+    for name, own in model.classifiers.items():
+        if isinstance(own, Classifier):
+            prefix = "" if own is fitted else f"baselines.{name}."
+            parts[f"{prefix}projection"] = own.projection
+            parts[f"{prefix}calibration"] = own.calibration
+            parts[f"{prefix}scorer"] = own.decision_function
     arrays = {
         key: array for name, part in parts.items() if part for key, array in _arrays(name, part)
     }
@@ -87,6 +93,7 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
         "people": model.people,
         "prevalence": model.prevalence,
         "threshold": model.threshold,
+        "horizon": model.horizon and vars(model.horizon),
         "simulated": model.simulated,
         "backbone_sha256": model.backbone_digest,
         "arrays_sha256": hashlib.sha256(content).hexdigest(),
@@ -159,19 +166,26 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         or description["tracer"] not in TRACERS
     ):
         raise ValueError("model.json contradicts itself")
+
+    def saved(kind: str, prefix: str = "") -> Classifier:
+        return Classifier(
+            kind,
+            blocks_of(kind, recipe.classifier),
+            _part(f"{prefix}projection", Projection, arrays),
+            _part(f"{prefix}scorer", CLASSIFIERS[kind].decision_function, arrays),
+            _part(f"{prefix}calibration", Calibration, arrays),
+            sizes,
+        )
+
+    def names_under(prefix: str) -> list[str]:
+        return sorted({key.split(".")[1] for key in arrays if key.startswith(f"{prefix}.")})
+
     classifier: Classifier | Voter
     if recipe.votes:
         severity = severity_order(classes, recipe.evaluate.control)
         classifier = Voter.of(name, recipe.classifier, severity, sizes)
     else:
-        classifier = Classifier(
-            name,
-            blocks_of(name, recipe.classifier),
-            _part("projection", Projection, arrays),
-            _part("scorer", CLASSIFIERS[name].decision_function, arrays),
-            _part("calibration", Calibration, arrays),
-            sizes,
-        )
+        classifier = saved(name)
     subjects = _part("roster", TrainingSubjects, arrays)
 
     def optional(name: str, kind: type[_Part]) -> _Part | None:
@@ -193,6 +207,9 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         normative=optional("norms", NormativeReference),
         map_settings=optional("maps", MapSettings) or OLDER_MODELS,
         outlier_check=optional("outliers", OutlierCheck),
+        baselines={kind: saved(kind, f"baselines.{kind}.") for kind in names_under("baselines")},
+        held_out={k: _part(f"held_out.{k}", Predictions, arrays) for k in names_under("held_out")},
+        horizon=Horizon(**description["horizon"]) if description.get("horizon") else None,
         folder=folder,
         digest=key_of(description),
     )

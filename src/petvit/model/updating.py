@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from petvit.cohorts.cohort import Cohort
+from petvit.cohorts.horizon import horizon_of
 from petvit.errors import LeakageError, PetvitError, listing
 from petvit.estimators.decision_functions import FittedELM
 from petvit.estimators.fitting import Classifier, by_part
@@ -12,6 +13,7 @@ from petvit.features.block import Features
 from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
 from petvit.model.normative import NormativeReference
+from petvit.model.operating import OperatingPoint
 from petvit.model.subjects import TrainingSubjects, check_shared_scans
 from petvit.preprocessing.fingerprint import same_scan
 
@@ -25,6 +27,15 @@ def require_elm(model: Model) -> None:
         )
 
 
+def require_same_horizon(model: Model, cohort: Cohort) -> None:
+    """Raise if a `cohort`'s conversion labels answer another question than the `model`'s."""
+    if (horizon := horizon_of(cohort)) and model.horizon and horizon != model.horizon:
+        raise PetvitError(
+            f"the labels are for conversion within {horizon}, but the model's horizon is "
+            f"{model.horizon}; label the cohort with the model's"
+        )
+
+
 def updated(
     model: Model,
     cohort: Cohort,
@@ -34,8 +45,9 @@ def updated(
 ) -> Model:
     """Return the `model` with the scans of a `cohort` added, given their features in `scans`.
 
-    The scaling, hidden layers, ridge, calibration and threshold stay as they are. `normative` is
-    the normative reference of the new scans alone.
+    The scaling, hidden layers, ridge, calibration, threshold and baselines stay as they are. The
+    held-out predictions were the old model's, and go. `normative` is the normative reference of the
+    new scans alone.
     """
     old = model.subjects.fingerprints
     pairs = zip(cohort, same_scan(fingerprints, old, old), strict=True)
@@ -65,5 +77,7 @@ def updated(
         normative=model.normative and model.normative + normative,
         people=model.people + len(newcomers),
         sizes=sizes,
+        held_out={},
+        operating_point=OperatingPoint(),
         simulated=model.simulated or any(entry.simulated for entry in cohort),
     )

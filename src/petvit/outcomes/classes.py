@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from petvit.cohorts.cohort import Cohort, included
+from petvit.cohorts.horizon import horizon_of
 from petvit.cohorts.labels import label_key, order_classes, severity_order
 from petvit.errors import PetvitError
 from petvit.estimators.fitting import fit_classifiers
@@ -16,7 +17,7 @@ from petvit.estimators.validation import Fit
 from petvit.evaluation.scores import Predictions, Scores, score
 from petvit.model.model import class_numbers
 from petvit.outputs.figures import roc_figures
-from petvit.outputs.study_figures import calibration_figure, confusion_figure
+from petvit.outputs.study_figures import calibration_figure, confusion_figure, decision_figure
 from petvit.recipe import Recipe
 from petvit.study.design import merge_abnormal
 from petvit.study.outcome import Outcome
@@ -37,6 +38,7 @@ class Classes(Outcome):
                 + ", ".join(sorted(labels.values()))
             )
         cohort = merge_abnormal(cohort, settings)
+        horizon_of(cohort)  # and a mix of horizons too
         classes, control = order_classes(
             (entry.label for entry in included(cohort)), settings.positive, settings.control
         )
@@ -57,8 +59,8 @@ class Classes(Outcome):
             severity=severity_order(classes, recipe.evaluate.control),
         )
 
-    def score(self, rounds: Sequence[Predictions], seed: int) -> Scores:
-        return score(rounds, seed)
+    def score(self, rounds: Sequence[Predictions], classes: tuple[str, ...]) -> Scores:
+        return score(rounds, classes)
 
     def columns(
         self, predicted: np.ndarray, probabilities: np.ndarray, classes: tuple[str, ...]
@@ -67,9 +69,17 @@ class Classes(Outcome):
         table.insert(0, "predicted", [classes[number] for number in predicted])
         return table.assign(positive_class=classes[-1])
 
-    def figures(self, scores: Mapping[str, Scores], classes: tuple[str, ...]) -> dict[str, Figure]:
-        rocs = [*roc_figures(scores, classes).values()]
-        figures = {f"roc-{n}" if len(rocs) > 1 else "roc": roc for n, roc in enumerate(rocs, 1)}
-        figures["confusion"] = confusion_figure(scores, classes)
-        figures["calibration"] = calibration_figure(scores)
-        return figures
+    def figures(
+        self,
+        scores: Mapping[str, Scores],
+        classes: tuple[str, ...],
+        prevalence: float | None = None,
+    ) -> dict[str, Figure]:
+        figures = {
+            f"roc-{classes.index(name) + 1}" if len(classes) > 2 else "roc": roc
+            for name, roc in roc_figures(scores, classes).items()
+        }
+        if figures:  # there are scans of two classes or more
+            figures["calibration"] = calibration_figure(scores, classes)
+            figures["decision"] = decision_figure(scores, classes, prevalence)
+        return figures | {"confusion": confusion_figure(scores, classes)}

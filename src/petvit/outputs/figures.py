@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -14,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from petvit.estimators.kinds import NAMES
-from petvit.evaluation.scores import Scores
+from petvit.evaluation.metrics import scored_classes
+from petvit.evaluation.scores import Scores, as_text
 
 # Okabe and Ito's colours, and a dash for each, so that curves differ in grey too.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
@@ -28,28 +28,24 @@ _CURVES = {
 }
 
 
+def drawn_classes(scores: Mapping[str, Scores], classes: Sequence[str]) -> dict[int, str]:
+    """The positive class or each of more than two, by number, if there are cases and others."""
+    y = next(iter(scores.values())).predictions.y
+    return {n: classes[n] for n in scored_classes(y, len(classes)) if 0 < (y == n).mean() < 1}
+
+
 def roc_figures(scores: Mapping[str, Scores], classes: Sequence[str]) -> dict[str, Figure]:
-    """For the positive class, or each of more than two, if there are both cases and others."""
-    sizes = next(iter(scores.values())).confusion.sum(axis=1)
-    numbers = [1] if len(classes) == 2 else range(len(classes))
-    return {classes[n]: _roc_figure(scores, n) for n in numbers if 0 < sizes[n] < sizes.sum()}
-
-
-def _roc_figure(scores: Mapping[str, Scores], number: int) -> Figure:
-    """One class against the rest, each curve the mean of its folds' curves."""
-    figure, axes = plain_axes("1 − specificity", "Sensitivity")
-    false_rate = np.linspace(0, 1, 501)
-    for line, (name, scored) in enumerate(scores.items()):
-        o, curves = scored.predictions, []
-        for at in (o.folds == fold for fold in np.unique(o.folds)):
-            if 0 < (o.y[at] == number).mean() < 1:
-                x, y, _ = roc_curve(o.y[at] == number, o.probabilities[at, number])
-                curves.append(np.interp(false_rate, x, y))
-        if curves:
-            points = np.r_[0, false_rate], np.r_[0, np.mean(curves, axis=0)]
-            axes.plot(*points, label=NAMES.get(name, name), **line_style(line, name))
-    axes.legend(loc="lower right", frameon=False)
-    return figure
+    """A figure for each of the `drawn_classes` against the rest, over all held-out predictions."""
+    figures = {}
+    for number, label in drawn_classes(scores, classes).items():
+        figures[label], axes = plain_axes("1 − specificity", "Sensitivity")
+        for line, (name, scored) in enumerate(scores.items()):
+            own = scored.predictions
+            x, y, _ = roc_curve(own.y == number, own.probabilities[:, number])
+            auc = as_text(scored["auc"].per_class[label].pooled or 0)
+            axes.plot(x, y, label=f"{NAMES.get(name, name)}, AUC {auc}", **line_style(line, name))
+        axes.legend(loc="lower right", edgecolor="none", fontsize=8, ncols=-(-len(scores) // 14))
+    return figures
 
 
 def training_figure(history: pd.DataFrame) -> Figure:

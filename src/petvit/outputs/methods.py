@@ -3,12 +3,15 @@
 from importlib.metadata import version
 from pathlib import Path
 
+from petvit.cohorts.horizon import CONVERTER
+from petvit.cohorts.labels import stage_of
 from petvit.estimators.kinds import blocks_of, in_a_sentence
-from petvit.evaluation.scores import RESAMPLES
 from petvit.features.block import NETWORK
+from petvit.model.model import Model
 from petvit.preprocessing.reference import reference_region
 from petvit.preprocessing.smoothing import COMMON_MM
 from petvit.recipe import Recipe
+from petvit.stages.extract import slicer_for
 
 _SOURCES = {
     "Fonov 2011": "Fonov V et al. NeuroImage 2011;54:313-327.",
@@ -17,21 +20,57 @@ _SOURCES = {
     "Caron 2021": "Caron M et al. ICCV 2021; arXiv:2104.14294.",
     "Huang 2006": "Huang GB, Zhu QY, Siew CK. Neurocomputing 2006;70:489-501.",
     "Rolls 2015": "Rolls ET, Joliot M, Tzourio-Mazoyer N. NeuroImage 2015;122:1-5.",
+    "DeLong 1988": "DeLong ER, DeLong DM, Clarke-Pearson DL. Biometrics 1988;44:837-845.",
+    "Zou 2008": "Zou GY, Donner A. Stat Med 2008;27:1693-1702.",
+    "Vickers 2006": "Vickers AJ, Elkin EB. Med Decis Making 2006;26:565-574.",
     "Sundararajan 2017": "Sundararajan M, Taly A, Yan Q. ICML 2017; arXiv:1703.01365.",
 }
 
 
-def methods(
-    recipe: Recipe, tracer: str, slices: int, folds: int, simulated: bool
+_BASELINES = {
+    "regional": "a logistic regression on the means of the AAL2 regions (Rolls 2015)",
+    "voxel": "a linear SVM on 4 mm voxels",
+}
+
+
+def study_methods(
+    model: Model, recipe: Recipe, folds: int, simulated: bool
 ) -> tuple[str, list[str]]:
-    """The paragraph, and the references that it cites."""
+    """Return the paragraph for a study under a `recipe`, and the references that it cites."""
+    return _methods(model, recipe, _evaluation(recipe, folds), simulated)
+
+
+def external_methods(model: Model, simulated: bool) -> tuple[str, list[str]]:
+    """Return the paragraph for an external test of a `model`, and the references that it cites."""
+    sentences = [
+        f"The {in_a_sentence(model.classifier.name)}, trained on {model.sizes.sum()} scans of "
+        f"{model.people} people, was applied without refitting or recalibration. People whom it "
+        "was trained on, found by their identifiers and anatomy, were left out of the scores, as "
+        "were scans without a label.",
+        "The site, each image's resolution, noise, scatter and voxel size, and any ages were "
+        "tested against the labels.",
+    ]
+    if named := [words for name, words in _BASELINES.items() if name in model.baselines]:
+        sentences.append(
+            f"It was compared with {' and '.join(named)}, fitted to the "
+            f"{model.classifier.class_sizes.sum()} scans of the training study."
+        )
+    return _methods(model, model.recipe, sentences, simulated)
+
+
+def _methods(
+    model: Model, recipe: Recipe, evaluation: list[str], simulated: bool
+) -> tuple[str, list[str]]:
+    tracer = model.tracer
     tools = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "scikit-learn"))
     sentences = [
         f"{'Simulated ' * simulated}{tracer.upper()} PET was analysed with petvit "
         f"{version('petvit')} ({tools}).",
         *_preprocessing(recipe, tracer),
-        *_network(recipe, slices),
-        *_evaluation(recipe, folds),
+        *_network(recipe, len(slicer_for(recipe, tracer))),
+        *_conversion(model),
+        *evaluation,
+        *_statistics(model),
     ]
     text = " ".join(sentences)
     return text, [source for name, source in _SOURCES.items() if name in text]
@@ -145,7 +184,31 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
         f"Performance was estimated by {scheme}; no person's scans were on two sides, and all "
         f"training, scaling and tuning used training people only.",
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
-        f"95% intervals come from {RESAMPLES:,} resamples of people.",
+        "In the comparison with any clinical covariates, a missing number took the training mean, "
+        "and a missing category counted as none of the others.",
         "Evidence maps attribute each held-out scan's log odds to its differences from the control "
         "class in training, along the path between them (Sundararajan 2017).",
+    ]
+
+
+def _conversion(model: Model) -> list[str]:
+    meaning = (
+        f"meant conversion from MCI to dementia within {model.horizon} of the scan"
+        if model.horizon
+        else "was taken from the cohort, which did not state one conversion horizon"
+    )
+    return [f"The label {name} {meaning}." for name in model.classes if stage_of(name) == CONVERTER]
+
+
+def _statistics(model: Model) -> list[str]:
+    return [
+        model.decision_rule,
+        "Scans that were unreadable or failed quality control were left out, and no image or label "
+        "was imputed. People with no recorded sex or age formed subgroups of their own.",
+        "Metrics were taken over all held-out predictions. Their 95% intervals are binomial "
+        "limits for an effective number of people, which allows for repeated scans and, for the "
+        "AUC, follows from its variance (DeLong 1988). Those of averages, ratios and paired "
+        "differences were combined from their parts' (Zou 2008). The calibration intercept and "
+        "slope, the latter with Firth's penalty, have profile likelihood intervals. Net benefit "
+        "was drawn as a decision curve (Vickers 2006).",
     ]

@@ -13,11 +13,10 @@ import pandas as pd
 from markupsafe import Markup
 
 from petvit.estimators.kinds import NAMES, in_a_sentence
-from petvit.evaluation.metrics import METRICS
-from petvit.evaluation.scores import RESAMPLES
+from petvit.evaluation.metrics import CLINICAL_METRICS, METRICS
+from petvit.evaluation.scores import as_text
 from petvit.outputs.figures import rendered, roc_figures, training_figure
 from petvit.outputs.region_tables import all_regions, leading_names, leading_regions
-from petvit.outputs.study_figures import confusion_figure
 from petvit.outputs.surfaces import SURFACES
 from petvit.storage.files import write_text
 
@@ -98,12 +97,12 @@ def _environment() -> jinja2.Environment:
         NAMES=NAMES,
         in_a_sentence=in_a_sentence,
         METRICS=METRICS,
-        RESAMPLES=RESAMPLES,
+        CLINICAL_METRICS=CLINICAL_METRICS,
+        as_text=as_text,
         SURFACES=SURFACES,
         all_regions=all_regions,
         leading_names=leading_names,
         leading_regions=leading_regions,
-        confusion_figure=confusion_figure,
         roc_figures=roc_figures,
         script=Markup(script),
         script_hash=script_hash(script),

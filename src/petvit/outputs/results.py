@@ -10,6 +10,7 @@ import pandas as pd
 from petvit.cohorts.cohort import EXCLUDED
 from petvit.errors import listing
 from petvit.estimators.kinds import NAMES
+from petvit.evaluation.populations import predictive_values
 from petvit.evaluation.scores import Scores
 from petvit.model.model import Model
 from petvit.storage.packing import UNPACKED
@@ -73,33 +74,12 @@ class RunResult(PreprocessResult):
             people = f"{model.people} people to train and validate on, and {tested} to test"
         return [
             f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
-            *self._scores(),
+            *_checked_scores(self.scores, self.review, model),
             f"Most evidence: {', '.join(self.regions['region'][:3])}"
             if self.review.beats_chance
             else "No region is named, since the model is not clearly better than chance.",
             f"Model: {self.folder / 'model'}",
         ]
-
-    def _scores(self) -> list[str]:
-        """The table of scores. Where the scanner predicts the label, it is that within scanners."""
-        scanner, age, primary = self.review.scanner, self.review.age, self.model.classifier.name
-        lines = _score_lines(self.review.within_scanners or self.scores, self.model)
-        if scanner and scanner.predicts_label:
-            lines = [
-                f"The scanner partly predicts the label: {scanner.differences}.",
-                "Scores within scanners:",
-                *lines,
-                f"Across scanners the AUC is {self.scores[primary]['auc']}, and may be inflated.",
-            ]
-        if age and age.predicts_label:
-            lines.append(f"Age predicts the label: {age.differences}.")
-            auc = age.within[primary]["auc"]
-            lines.append(
-                f"Among people of like age, the AUC is {auc}."
-                if auc.mean is not None
-                else "The classes share no ages, so age and disease cannot be told apart."
-            )
-        return lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,18 +87,19 @@ class PredictResult(PreprocessResult):
     model: Model = field(metadata=UNPACKED)
     predictions: pd.DataFrame
     scores: dict[str, Scores]  # empty unless labelled scans of new people were given
+    review: ConfoundChecks | None  # the checks of those scores
     regions: pd.DataFrame  # a row per scan and region
     trained_on: dict[str, str]  # subjects that the model knows, and how it knows them
     namesakes: list[str]  # other people who have the name of one that it knows
 
     def _findings(self) -> list[str]:
-        model, column = self.model, f"p_{self.model.positive}"
+        model, rows = self.model, []
         lines = [f"Positive class: {model.positive}. {model.decision_rule}"]
-        rows = [
-            f"{row['subject']} {row['session']}".strip()
-            + f": {row['predicted']}, {column} = {row[column]:.3f}"
-            for row in self.predictions.to_dict("records")
-        ]
+        for row in self.predictions.to_dict("records"):
+            shown = row["predicted"] if len(model.classes) > 2 else model.positive
+            scan = f"{row['subject']} {row['session']}".strip()
+            probability = f"{model.probability_names[shown]} = {row[f'p_{shown}']:.3f}"
+            rows.append(f"{scan}: {row['predicted']}, {probability}")
         if rows:
             lines.append(listing("Predictions", rows, most=10))
         if self.trained_on:
@@ -129,9 +110,12 @@ class PredictResult(PreprocessResult):
         if self.namesakes:
             heading = "Named like training people, but kept because their anatomy differs"
             lines.append(listing(heading, self.namesakes))
-        if self.scores:
+        if self.review:
             count = self.scores[model.classifier.name].confusion.sum()
-            lines += [f"External test on {count} scans:", *_score_lines(self.scores, model)]
+            lines += [
+                f"External test on {count} scans:",
+                *_checked_scores(self.scores, self.review, model),
+            ]
         return lines
 
 
@@ -191,7 +175,7 @@ class CompareResult:
         table = self.metrics.merge(
             self.differences, "left", ["run", "classifier", "metric"], suffixes=("_own", "")
         )
-        table = table[table["metric"] == "auc"].rename(columns={"mean": "auc"})
+        table = table[table["metric"] == "auc"].rename(columns={"pooled": "auc"})
         columns = ["run", "classifier", "auc", "difference", "ci95_low", "ci95_high"]
         return "\n".join(
             [
@@ -204,9 +188,57 @@ class CompareResult:
         )
 
 
+def _checked_scores(
+    scores: Mapping[str, Scores], review: ConfoundChecks, model: Model
+) -> list[str]:
+    """The table of scores. Where the scanner predicts the label, it is that within scanners."""
+    scanner, age, primary = review.scanner, review.age, model.classifier.name
+    lines = _score_lines(review.within_scanners or scores, model)
+    if scanner and review.within_scanners:
+        lines = [
+            f"The scanner partly predicts the label: {scanner.differences}.",
+            "Scores within scanners:",
+            *lines,
+            f"Across scanners the AUC is {scores[primary]['auc']}, and may be inflated.",
+        ]
+    elif scanner and scanner.predicts_label:
+        lines.append(
+            f"The scanner predicts the label: {scanner.differences}. No scanner has every class, "
+            "so these scores may come from the scanners and not from disease."
+        )
+    lines += _class_lines(scores[primary], model)
+    if age and age.predicts_label:
+        lines.append(f"Age predicts the label: {age.differences}.")
+        lines.append(
+            f"Among people of like age, the AUC is {age.within[primary]['auc']}."
+            if age.is_separable
+            else "The classes share no ages, so age and disease cannot be told apart."
+        )
+    return lines
+
+
 def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:
     rows = [("", "AUC (95% interval)", "Balanced accuracy")]
     for name, scored in scores.items():
         mark = " (primary)" if name == model.classifier.name and len(scores) > 1 else ""
         rows.append((NAMES[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"])))
     return ["  {:<28}{:<22}{}".format(*row) for row in rows]
+
+
+def _class_lines(scores: Scores, model: Model) -> list[str]:
+    """How many scans of each class the primary classifier got right, and what follows from that."""
+    lines, roles = [], {}
+    if len(model.classes) == 2:
+        roles = {model.classes[0]: "specificity", model.positive: "sensitivity"}
+    for name, found in reversed(scores["sensitivity"].per_class.items()):
+        result = f"{found.share} right, {roles.get(name, 'sensitivity')} {found}"
+        lines.append(f"{name}: {result if found.counts else 'no scans'}.")
+    if len(model.classes) > 2:
+        lines += [f"{b} against {a}: AUC {auc}." for a, b, auc in scores.pairs]
+    if prevalence := model.operating_point.prevalence:
+        values = predictive_values(scores, prevalence)
+        lines.append(
+            f"At a prevalence of {100 * prevalence:g}%, the positive predictive value is "
+            f"{values['ppv']}, and the negative {values['npv']}."
+        )
+    return lines

@@ -70,7 +70,7 @@ def report_scans(
             session=scan.entry.session,
             **{kind: regional_evidence(maps.get(kind)) for kind in by_class},
         )
-        start = model.classifier.predict(as_scan(explainer.inputs, own, model.classifier.blocks))[1]
+        start = model.predict(as_scan(explainer.inputs, own, model.classifier.blocks))[1]
         content = {
             "scan": scan,
             "prediction": answers[row],

@@ -13,23 +13,17 @@ from petvit.outputs.brains import BrainView, brain_views
 from petvit.outputs.derivatives import bids_labels, identities, write_derivatives
 from petvit.outputs.figures import training_figure
 from petvit.outputs.flow import flow_figure, flow_table, study_flow
-from petvit.outputs.methods import methods
+from petvit.outputs.methods import study_methods
 from petvit.outputs.notes import training_notes
+from petvit.outputs.performance import write_performance
 from petvit.outputs.results import RunResult
-from petvit.outputs.study_figures import (
-    tsne_figure,
-    write_figures,
-)
+from petvit.outputs.study_figures import tsne_figure
 from petvit.outputs.summaries import (
-    estimate_table,
     prediction_table,
     write_history,
-    write_metrics,
     write_summary,
 )
-from petvit.stages.extract import slicer_for
 from petvit.stages.preprocessed import PreprocessedScan, entries_of
-from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
 from petvit.study.confounds import ConfoundChecks
 from petvit.study.networks import FoldNetworks
@@ -95,7 +89,7 @@ def _write_report(
     everyone: list[PreprocessedScan],
 ) -> RunResult:
     workspace, scores, split = networks.workspace, result.scores, networks.split
-    recipe, classes, tracer = networks.study.recipe, result.model.classes, result.model.tracer
+    recipe, classes = networks.study.recipe, result.model.classes
     history = write_history(workspace, networks.histories)
 
     views, outcome = brain_views(maps.overall, result.model), networks.study.outcome
@@ -110,20 +104,17 @@ def _write_report(
     workspace.staging.retire_like("figures", r"class-[^\W_]+_evidence\.(svg|pdf)")
     if len(history):
         figures |= {stage: training_figure(rows) for stage, rows in history.groupby("stage")}
-    workspace.staging.retire_like("figures", r"(roc(-\d+)?|attention|pretrain|finetune)\.(svg|pdf)")
-    paragraph, references = methods(
-        recipe, tracer, len(slicer_for(recipe, tracer)), split.count, result.simulated
+    content = write_performance(
+        workspace.staging,
+        result.model,
+        scores,
+        result.review,
+        figures,
+        study_methods(result.model, recipe, split.count, result.simulated),
+        result.simulated,
+        same_person=aliases_in(entries_of(networks.scans)),
     )
-    write_text(workspace.staging / "methods.txt", "\n".join([paragraph, "", *references, ""]))
-    content = {
-        "split": split,
-        "views": views,
-        "flow": flow,
-        "section": outcome.section,
-        "drawings": write_figures(workspace.staging / "figures", figures, result.simulated),
-        "paragraph": paragraph,
-        "references": references,
-    }
+    content |= {"split": split, "views": views, "flow": flow, "section": outcome.section}
     return write_summary(result, "run", everyone, recipe, workspace, **content)
 
 
@@ -138,30 +129,15 @@ def _brain_figures(views: dict[str, BrainView], model: Model) -> dict[str, Figur
 def _write_tables(
     result: RunResult, by_classifier: dict[str, pd.DataFrame], networks: FoldNetworks
 ) -> None:
-    staging, split, scores = networks.workspace.staging, networks.split, result.scores
+    staging, split = networks.workspace.staging, networks.split
     folds = identities(entries_of(networks.scans)).assign(fold=split.folds[0])
     if any(same_as := [scan.entry.same_as for scan in networks.scans]):
         folds["same_as"] = same_as
-    metrics = {(name,): scored.metrics for name, scored in scores.items()}
     tables = {
         "folds": folds if split.roles is None else folds.assign(split=split.roles),
         "predictions": result.predictions,
         "classifiers": pd.concat(by_classifier, names=["classifier"]).reset_index(level=0),
         "regions": result.regions,
-        "tables/metrics": estimate_table(metrics, ["classifier"], "mean"),
-        "tables/demographics": result.review.demographics,
-        "tables/sites": result.review.by_site,
     }
     for name, table in tables.items():
-        staging.retire(f"{name}.tsv")
-        if len(table):
-            write_table(staging / f"{name}.tsv", table)
-    checks = result.review.to_json()
-    write_metrics(
-        staging / "metrics.json",
-        scores,
-        result.model,
-        simulated=result.simulated,
-        checks=checks,
-        same_person=aliases_in(entries_of(networks.scans)),
-    )
+        write_table(staging / f"{name}.tsv", table)

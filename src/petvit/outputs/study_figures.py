@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.manifold import TSNE
 
 from petvit.estimators.kinds import NAMES
 from petvit.estimators.projection import PrincipalComponents
+from petvit.evaluation.populations import net_benefit
 from petvit.evaluation.scores import Scores
-from petvit.outputs.figures import COLOURS, line_style, plain_axes, rendered
+from petvit.outputs.figures import COLOURS, drawn_classes, line_style, plain_axes, rendered
 from petvit.storage.files import write_bytes
 
 MOST_POINTS = 1500
@@ -32,24 +34,65 @@ def confusion_figure(scores: Mapping[str, Scores], classes: Sequence[str]) -> Fi
             range(len(names)), names, parse_math=False, rotation=30 * (max(map(len, names)) > 6)
         )
         axes.set_yticks(range(len(names)), names, parse_math=False)
-        axes.set(
-            title=NAMES[name], xlabel="Predicted", aspect="equal", ylim=(len(names) - 0.5, -0.5)
-        )
+        axes.set_title(NAMES[name], fontsize=10)
+        axes.set(xlabel="Predicted", aspect="equal", ylim=(len(names) - 0.5, -0.5))
     grid[0].set_ylabel("True")
     return figure
 
 
-def calibration_figure(scores: Mapping[str, Scores]) -> Figure:
-    """The positive class's share among scans of about equal probability."""
-    figure, axes = plain_axes("Predicted probability", "Observed share")
-    for line, (name, scored) in enumerate(scores.items()):
-        o = scored.predictions
-        positive, bins = o.probabilities.shape[1] - 1, int(np.clip(len(o.y) // 15, 3, 10))
-        observed, predicted = calibration_curve(
-            o.y == positive, o.probabilities[:, -1].clip(0, 1), n_bins=bins, strategy="quantile"
-        )
-        axes.plot(predicted, observed, marker=".", label=NAMES[name], **line_style(line, name))
-    axes.legend(loc="upper left", frameon=False)
+def calibration_figure(scores: Mapping[str, Scores], classes: Sequence[str]) -> Figure:
+    """A class's share among scans of about equal probability."""
+    figure, panels = _panels(scores, classes, "Predicted probability", "Observed share")
+    for number, axes in panels.items():
+        axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=0.8)
+        for line, (name, scored) in enumerate(scores.items()):
+            own = scored.predictions
+            observed, predicted = calibration_curve(
+                own.y == number,
+                own.probabilities[:, number].clip(0, 1),
+                n_bins=int(np.clip(len(own.y) // 15, 3, 10)),
+                strategy="quantile",
+            )
+            axes.plot(predicted, observed, marker=".", label=NAMES[name], **line_style(line, name))
+    return _with_legend(figure)
+
+
+def decision_figure(
+    scores: Mapping[str, Scores], classes: Sequence[str], prevalence: float | None
+) -> Figure:
+    """Net benefit by threshold, at the scans' own prevalence unless another is given."""
+    figure, panels = _panels(scores, classes, "Threshold probability", "Net benefit")
+    thresholds, y = np.arange(1, 100) / 100, next(iter(scores.values())).predictions.y
+    for number, axes in panels.items():
+        share = prevalence or float((y == number).mean())
+        for line, (name, scored) in enumerate(scores.items()):
+            benefit = net_benefit(scored.predictions, number, thresholds, share)
+            axes.plot(thresholds, benefit, label=NAMES[name], **line_style(line, name))
+        everyone = share - (1 - share) * thresholds / (1 - thresholds)
+        axes.plot(thresholds, everyone, color="#D55E00", linewidth=0.8, label="Act on everyone")
+        axes.axhline(0, color="black", linewidth=0.8, label="Act on no one")
+        axes.set(xlim=(0, 1), ylim=(-0.15 * share, 1.05 * share))
+    return _with_legend(figure)
+
+
+def _panels(
+    scores: Mapping[str, Scores], classes: Sequence[str], across: str, up: str
+) -> tuple[Figure, dict[int, Axes]]:
+    """A square plot for each class that is drawn, by the class's number."""
+    drawn = drawn_classes(scores, classes)
+    figure = Figure(figsize=(0.6 + 2.9 * len(drawn), 4.1), layout="constrained")
+    panels = dict(zip(drawn, figure.subplots(1, len(drawn), squeeze=False)[0], strict=True))
+    for number, axes in panels.items():
+        axes.set(xlabel=across, ylabel=up, box_aspect=1)
+        axes.spines[["top", "right"]].set_visible(False)
+        if len(classes) > 2:
+            axes.set_title(_short(drawn[number]), fontsize=10, parse_math=False)
+    return figure, panels
+
+
+def _with_legend(figure: Figure) -> Figure:
+    entries, columns = figure.axes[0].get_legend_handles_labels(), 2 * len(figure.axes)
+    figure.legend(*entries, loc="outside upper center", ncols=columns, frameon=False, fontsize=8)
     return figure
 
 

@@ -1,22 +1,18 @@
 """The tables and notes that several commands write."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from petvit.cohorts.cohort import Cohort
-from petvit.evaluation.scores import Estimate, Scores
 from petvit.execution.workspace import Workspace
-from petvit.model.model import Model
 from petvit.outputs.derivatives import identities
 from petvit.outputs.pages import write_report
 from petvit.outputs.results import PreprocessResult
 from petvit.recipe import Recipe
 from petvit.stages.preprocessed import PreprocessedScan
-from petvit.storage.files import write_json, write_text
+from petvit.storage.files import write_text
 from petvit.storage.tables import write_table
 from petvit.training.objective import Metrics
 
@@ -67,37 +63,3 @@ def write_history(
 def prediction_table(cohort: Cohort, columns: pd.DataFrame) -> pd.DataFrame:
     """Return a row per scan: who it is, its label, and the `columns` of an estimator's output."""
     return identities(cohort).assign(label=[entry.label for entry in cohort]).join(columns)
-
-
-def write_metrics(path: Path, scores: Mapping[str, Scores], model: Model, **more: Any) -> None:
-    predictions = scores[model.classifier.name].predictions
-    content = {
-        "positive_class": model.positive,
-        "control_class": model.control,
-        "classes": model.classes,
-        "tracer": model.tracer,
-        "primary": model.classifier.name,
-        "scans": len(predictions.groups),
-        "people": len(set(predictions.groups)),
-        "prevalence": model.prevalence,
-        "threshold": model.threshold,
-        **more,
-        "classifiers": {
-            name: {metric: asdict(value) for metric, value in scored.metrics.items()}
-            | {"confusion": scored.confusion.tolist()}
-            for name, scored in scores.items()
-        },
-    }
-    write_json(path, content)
-
-
-def estimate_table(
-    estimates: Mapping[Any, Mapping[str, Estimate]], keys: list[str], value: str
-) -> pd.DataFrame:
-    """A row per metric, after the columns `keys` that each tuple in `estimates` fills."""
-    rows = [
-        (*key, metric, e.mean, e.sd, *(e.ci95 or (None, None)))
-        for key, metrics in estimates.items()
-        for metric, e in metrics.items()
-    ]
-    return pd.DataFrame(rows, columns=[*keys, "metric", value, "sd", "ci95_low", "ci95_high"])

@@ -1,11 +1,14 @@
 """Score a study's classifiers on held-out people. Nothing here writes a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from petvit.estimators.fitting import Classifier, Voter
-from petvit.estimators.kinds import UNTOUCHED
+from petvit.estimators.kinds import UNTOUCHED, VOTERS
 from petvit.estimators.validation import predict_out_of_fold
-from petvit.evaluation.scores import Scores
+from petvit.evaluation.populations import at_prevalence
+from petvit.evaluation.scores import Predictions, Scores
 from petvit.study.networks import FoldNetworks
 
 
@@ -41,8 +44,27 @@ def cross_validate(networks: FoldNetworks) -> CrossValidation:
                 lambda _: before_dino, y, groups, folds, study.fitter([primary])
             )
             predictions[UNTOUCHED] = before[primary]
-    seed = study.recipe.evaluate.seed
+    for predictions, folds in zip(rounds, split.folds, strict=True):
+        for name in predictions.keys() - VOTERS:
+            predictions[name] = at_study_prevalence(predictions[name], networks, folds)
     scores = {
-        name: study.outcome.score([each[name] for each in rounds], seed) for name in rounds[0]
+        name: study.outcome.score([each[name] for each in rounds], study.classes)
+        for name in rounds[0]
     }
     return CrossValidation(scores, models)
+
+
+def at_study_prevalence(
+    predictions: Predictions, networks: FoldNetworks, folds: np.ndarray
+) -> Predictions:
+    """Move each fold's probabilities from its own training prevalence to the final model's.
+
+    No scan changes its class, and the final model's threshold then holds in all the `folds`. It
+    also keeps a pooled AUC from falling because a fold that tests more patients trained on fewer.
+    """
+    y, split = networks.y, networks.split
+    final, moved = np.bincount(y[split.train(split.count)]), predictions.probabilities.copy()
+    for fold in np.unique(predictions.folds):
+        at = predictions.folds == fold
+        moved[at] = at_prevalence(moved[at], np.bincount(y[folds != fold]), final)
+    return replace(predictions, probabilities=moved)

@@ -1,14 +1,22 @@
 """The model that a study saves."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
-from petvit.estimators.decision_functions import FittedELM
+from petvit.cohorts.horizon import horizon_of
+from petvit.estimators.decision_functions import FittedELM, Linear
 from petvit.estimators.fitting import Classifier, by_part, scanners_of
+from petvit.estimators.kinds import CLASSIFIERS
+from petvit.estimators.projection import Projection
 from petvit.estimators.scanners import without_offsets
+from petvit.evaluation.scores import Scores
 from petvit.explanation.baseline import baseline_shift
 from petvit.model.map_settings import MapSettings
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
+from petvit.model.operating import anonymous
 from petvit.model.outliers import OutlierCheck
 from petvit.model.subjects import TrainingSubjects, backbone_subjects
 from petvit.stages.preprocessed import entries_of, fingerprints_of
@@ -16,20 +24,25 @@ from petvit.study.networks import FoldNetworks
 
 
 def fit_final_model(
-    networks: FoldNetworks, normative: NormativeReference, limits: np.ndarray
+    networks: FoldNetworks,
+    normative: NormativeReference,
+    limits: np.ndarray,
+    scores: Mapping[str, Scores],
 ) -> Model:
-    """Fit the primary classifier on everyone but the test people of a single split.
+    """Fit the primary classifier and the baselines on everyone but a single split's test people.
 
-    `normative` is the normative reference of those same scans, and `limits` are the ends of the
-    colour scales of its maps.
+    `normative` is the normative reference of those same scans, `limits` are the ends of the
+    colour scales of its maps, and `scores` are the study's.
     """
     study, split = networks.study, networks.split
     final, train = networks.extract(split.count), split.train(split.count)
     scans = [networks.scans[row] for row in np.flatnonzero(train)]
     features = final.features if train.all() else final.features.take(train)
     y, groups = networks.y[train], split.groups[train]
+    primary = study.recipe.classifier.primary
+    others = [n for n, kind in CLASSIFIERS.items() if kind.block and n in scores and n != primary]
     with networks.workspace.stage("Final model", 0 if networks.is_small else 1) as advance:
-        [classifier] = study.fitter([study.recipe.classifier.primary])(features, y, groups)
+        classifier, *baselines = study.fitter([primary, *others])(features, y, groups)
         advance()
     statistics = None
     if isinstance(classifier, Classifier) and isinstance(classifier.decision_function, FittedELM):
@@ -52,4 +65,20 @@ def fit_final_model(
         normative=normative,
         map_settings=MapSettings(shift, limits),
         outlier_check=OutlierCheck.fit(features, networks.labels[train], groups, study.severity[0]),
+        baselines={own.name: _compact(own) for own in baselines if isinstance(own, Classifier)},
+        held_out={name: anonymous(scores[name].predictions) for name in (primary, *others)},
+        horizon=horizon_of(entries_of(networks.scans)),
+    )
+
+
+def _compact(baseline: Classifier) -> Classifier:
+    """Multiply a linear `baseline`'s projection by its weights, which leaves a vector a class."""
+    linear, projection = baseline.decision_function, baseline.projection
+    assert isinstance(linear, Linear)
+    axes = (projection.axes @ linear.weights).astype(projection.axes.dtype)
+    return replace(
+        baseline,
+        projection=Projection(projection.mean, axes),
+        decision_function=Linear(np.eye(len(linear.biases)), linear.biases),
+        held_out=None,
     )

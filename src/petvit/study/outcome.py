@@ -42,7 +42,7 @@ class Outcome(ABC):
         """Return a function that fits the estimators of these `names`."""
 
     @abstractmethod
-    def score(self, rounds: Sequence[Predictions], seed: int) -> Scores:
+    def score(self, rounds: Sequence[Predictions], classes: tuple[str, ...]) -> Scores:
         """Return the metrics of one estimator's predictions, from one or more `rounds` of folds."""
 
     @abstractmethod
@@ -52,5 +52,13 @@ class Outcome(ABC):
         """Return the columns of `predictions.tsv` that hold an estimator's output."""
 
     @abstractmethod
-    def figures(self, scores: Mapping[str, Scores], classes: tuple[str, ...]) -> dict[str, Figure]:
-        """Return the figures of the estimators' `scores`, by the names of their files."""
+    def figures(
+        self,
+        scores: Mapping[str, Scores],
+        classes: tuple[str, ...],
+        prevalence: float | None = None,
+    ) -> dict[str, Figure]:
+        """Return the figures of the estimators' `scores`, by the names of their files.
+
+        `prevalence` is the positive class's share of the population, if the user stated one.
+        """
