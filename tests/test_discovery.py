@@ -371,7 +371,10 @@ def test_run_takes_a_folder(training, trained, small, tmp_path):
         (tmp_path / "scans" / row.subject).mkdir(parents=True)
         shutil.copy(row.pet, tmp_path / "scans" / row.subject / "fdg.nii.gz")
     table = training[["subject"]].assign(Status=training["label"])
+    table.loc[len(table)] = "sub-099", "CN"  # who has no scan
     result = petvit.run(tmp_path / "scans", tmp_path / "out", tables=table, label="status", **small)
+    flow = pd.read_csv(result.folder / "tables/flow.tsv", sep="\t")
+    assert flow["step"][1] == "Not in the cohort" and flow["count"][:3].tolist() == [17, 1, 16]
     ours, theirs = (
         r.predictions.set_index("subject")["p_AD"].sort_index() for r in (result, trained)
     )

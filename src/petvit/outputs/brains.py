@@ -113,10 +113,10 @@ class BrainView:
 
     def figure(self) -> Figure:
         """For print: five slices of each plane, one through the peak, and the surfaces."""
-        figure = Figure(figsize=(7.2, 5.8), layout="constrained", facecolor="white")
-        layout, peak = figure.add_gridspec(2, height_ratios=(3.3, 1)), self.peak
-        grid = np.asarray(layout[0].subgridspec(3, 5).subplots())
-        sides = np.asarray(layout[1].subgridspec(1, 4).subplots())
+        figure = Figure(figsize=(7.2, 5.6), layout="constrained", facecolor="white")
+        panels, peak = figure.subplots(4, 5), self.peak
+        grid, sides = panels[:3], panels[3, :4]
+        panels[3, 4].set_axis_off()
         for axes, name in zip(sides, SURFACES, strict=True):
             axes.imshow(self.surfaces[name], interpolation="bilinear")
             axes.set_title(name, fontsize=7, pad=2)
@@ -128,12 +128,12 @@ class BrainView:
                 row, self.pixels(axis, numbers), _millimetres(axis, numbers), strict=True
             ):
                 axes.imshow(pixels, interpolation="bilinear")
-                axes.set_title(f"{'xyz'[axis]} = {mm} mm", fontsize=7, pad=2)
+                axes.set_title(f"{'xyz'[axis]} = {mm} mm".replace("-", "−"), fontsize=7, pad=2)
                 axes.set_axis_off()
                 for x, side in zip((0.02, 0.9), "LR" if axis else "PA", strict=True):
                     axes.text(x, 0.88, side, color="white", fontsize=7, transform=axes.transAxes)
         colours = ScalarMappable(Normalize(self.low, self.high), self.colours)
-        bar = figure.colorbar(colours, ax=[*grid.ravel(), *sides], shrink=0.6)
+        bar = figure.colorbar(colours, ax=panels, shrink=0.6)
         bar.set_label(f"{self.title}, {self.unit}", parse_math=False)
         return figure
 
