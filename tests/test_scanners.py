@@ -96,7 +96,7 @@ def test_scores_within_scanners_ignore_the_scanner():
     predictions = Predictions(Y, old.astype(int), np.eye(2)[old.astype(int)], PEOPLE, 0 * Y)
     assert score(predictions)["auc"].mean == pytest.approx(0.8)
     within = score_within(predictions, old.astype(int))
-    assert (within["auc"].mean, within["balanced_accuracy"].mean) == (0.5, 0.5)
+    assert (within["auc"].mean, within["balanced_accuracy"].mean) == pytest.approx((0.5, 0.5))
 
 
 def test_a_study_whose_classes_differ_in_resolution_or_site_is_refused(training, small, tmp_path):

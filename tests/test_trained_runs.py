@@ -86,7 +86,7 @@ def test_dino_sees_each_folds_training_people_only(everyone, options, spy, tmp_p
     outside = [set(table["subject"][table["fold"] != fold]) for fold in range(3)]
     assert [scans for (scans,) in spy] == outside
     assert "with the other folds" in capsys.readouterr().err
-    assert list(result.scores) == ["elm", "knn", "svm", "regional", "untouched"]
+    assert list(result.scores) == ["elm", "knn", "svm", "regional", "voxel", "untouched"]
     assert len(pd.read_csv(tmp_path / "training.tsv", sep="\t")) == 3 * 2
     assert "Before DINO" in result.report.read_text()
     frozen = petvit.run(everyone, tmp_path / "frozen", **options("dino-elm", pretrain_epochs=0))
