@@ -57,7 +57,7 @@ def test_fingerprints_are_taken_at_the_voxels_of_format_1():
     [
         (FORMAT_1, "CN", [0.116, 0.796]),
         (FORMAT_2, "CN", [0.117, 0.794]),
-        (FORMAT_3, "well", [0.109, 0.594]),
+        (FORMAT_3, "well", [0.052, 0.439]),
     ],
     ids=["1", "2", "3"],
 )

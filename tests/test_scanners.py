@@ -19,6 +19,8 @@ from petvit.features.block import Features
 from petvit.features.deviation import GRID, cells
 from petvit.features.voxels import voxel_points
 from petvit.model.outliers import OutlierCheck
+from petvit.model.scanners import TrainingScanners
+from petvit.preprocessing.coverage import mark_padding
 from petvit.scans.reading import read_scan
 from petvit.scans.scan import Scan
 from petvit.study.scanners import check_scanners
@@ -89,6 +91,26 @@ def test_a_few_people_on_the_other_scanner_do_not_save_a_large_study():
     split = split_people(labels, np.arange(1000), np.zeros(1000), 5, 0)
     with pytest.raises(petvit.PetvitError, match="scanned too differently"):
         check_scanners(pd.Series(["A"] * 503 + ["B"] * 497), [{}] * 1000, split)
+
+
+def test_an_update_with_only_patients_from_a_new_scanner_is_refused():
+    def signs(mm):
+        return scanner_signs(NO_SITES[:20], qc_metrics([mm] * 20))
+
+    trained = TrainingScanners.of(signs(5), Y[:20])
+    assert len(trained.joined(signs(8), Y[:20]).joined(signs(5), np.ones(20, int)).y) == 60
+    with pytest.raises(petvit.PetvitError, match="the scanner would predict the label"):
+        trained.joined(signs(8), np.ones(20, int))
+
+
+def test_noise_that_was_cut_off_at_zero_is_not_taken_for_padding(training):
+    scan = read_scan(Path(training["pet"][0]))
+    bright = np.quantile(scan.voxels, 0.95)
+    noise = np.random.default_rng(0).normal(0, 0.5, scan.voxels.shape) * np.sqrt(
+        scan.voxels * bright
+    )
+    noisy = Scan((scan.voxels + noise).clip(0).astype(np.float32), scan.affine)
+    assert np.isfinite(mark_padding(noisy, bright).voxels[scan.voxels > 0.3 * bright]).mean() > 0.99
 
 
 def test_scores_within_scanners_ignore_the_scanner():

@@ -39,7 +39,8 @@ class _Run:
     classes: list[str]
     primary: str
     simulated: bool
-    answers: dict[str, pd.DataFrame]  # by classifier; indexed by person and session
+    confounded: bool  # whether its scanners predict its labels
+    by_classifier: dict[str, pd.DataFrame]  # by classifier; indexed by person and session
 
 
 def compare(
@@ -132,8 +133,11 @@ def _read(folder: Path, name: str) -> _Run:
     table.index = pd.MultiIndex.from_arrays([table["subject"].map(person_of), table["session"]])
     table["person"] = table["subject"].replace(same_as).map(person_of)
     kinds = table.get("classifier", pd.Series(primary, table.index))
-    answers = {kind: table[kinds == kind] for kind in dict.fromkeys([primary, *kinds])}
-    return _Run(name, classes, primary, simulated, answers)
+    by_classifier = {kind: table[kinds == kind] for kind in dict.fromkeys([primary, *kinds])}
+    scanner = metrics.get("checks", {}).get("scanner") or {}
+    return _Run(
+        name, classes, primary, simulated, scanner.get("predicts_label", False), by_classifier
+    )
 
 
 def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
@@ -141,7 +145,7 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
     if any([*map(label_key, r.classes)] != [*map(label_key, classes)] for r in runs):
         found = [f"{r.name}: {', '.join(r.classes)}" for r in runs]
         raise PetvitError(listing("runs need the same classes, the positive one last", found))
-    tables = [r.answers[r.primary] for r in runs]
+    tables = [r.by_classifier[r.primary] for r in runs]
     shared = sorted(set.intersection(*(set(table.index) for table in tables)))
     if not shared:
         raise PetvitError("no scan was tested in all the runs; give them the same cohort and split")
@@ -152,9 +156,9 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
         )
 
     scores = {
-        (r.name, kind): score(_outcomes(table.loc[shared], r.classes), classes)
+        (r.name, kind): score(_predictions(table.loc[shared], r.classes), classes)
         for r in runs
-        for kind, table in r.answers.items()
+        for kind, table in r.by_classifier.items()
     }
     reference = scores[runs[0].name, runs[0].primary]
     differences = {
@@ -165,6 +169,11 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
         for r, table in zip(runs, tables, strict=True)
         if len(table) > len(shared)
     ]
+    if names := [r.name for r in runs if r.confounded]:
+        notes.append(
+            f"The scanner partly predicts the label in {', '.join(names)}. These scores are across "
+            "scanners and may be inflated; each run's own report has those within scanners."
+        )
     metrics = {key: {m: scored[m] for m in METRICS} for key, scored in scores.items()}
     apart = estimate_table(dict([*differences.items()][1:]), _KEYS)
     result = CompareResult(
@@ -192,7 +201,7 @@ def _compare(runs: list[_Run], staging: StagingFolder) -> CompareResult:
     return result
 
 
-def _outcomes(table: pd.DataFrame, classes: list[str]) -> Predictions:
+def _predictions(table: pd.DataFrame, classes: list[str]) -> Predictions:
     y, predicted = (table[name].map(classes.index).to_numpy(int) for name in ("label", "predicted"))
     probabilities = table[[header_key(f"p_{name}") for name in classes]].to_numpy(float)
     people = table["person"].to_numpy(str)

@@ -18,6 +18,7 @@ from petvit.model.map_settings import OLDER_MODELS, MapSettings
 from petvit.model.normative import NormativeReference
 from petvit.model.operating import OperatingPoint
 from petvit.model.outliers import OutlierCheck
+from petvit.model.scanners import TrainingScanners
 from petvit.model.subjects import TrainingSubjects
 from petvit.recipe import Recipe
 
@@ -40,6 +41,7 @@ class Model:
         backbone_subjects: Whom its backbone was pretrained on before the study, if anyone.
         normative: The training scans' means. A model of format 1 has none.
         outlier_check: Tells which scans it cannot judge. Formats 1 and 2 have none.
+        scanners: What its training scans show of their scanners. Formats 1 and 2 lack that too.
         map_settings: Where its evidence starts, and the colour scales of its maps.
         baselines: The regional and voxel baselines, by name, fitted to the study's scans.
         held_out: The study's held-out predictions, by classifier. An updated model has none.
@@ -62,6 +64,7 @@ class Model:
     backbone_subjects: TrainingSubjects | None
     normative: NormativeReference | None
     outlier_check: OutlierCheck | None
+    scanners: TrainingScanners | None
     map_settings: MapSettings = OLDER_MODELS
     baselines: dict[str, Classifier] = field(default_factory=dict)
     held_out: dict[str, Predictions] = field(default_factory=dict)

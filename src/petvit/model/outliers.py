@@ -95,12 +95,13 @@ class OutlierCheck:
             return (
                 f"its pattern matches none of the model's classes: uptake around {region} is "
                 f"{scores[0]:.1f} SD too {'low' if z[focus].mean() < 0 else 'high'} for any of "
-                f"them, where the limit is {self.limits[0]:.1f}"
+                f"them, past the limit of {self.limits[0]:.1f}; it may show another disease or a "
+                "lesion, or be of a kind of head or scanner that training lacked"
             )
         if diffuse > 1:
             return (
                 f"it is unlike the model's training scans all over the brain, by {scores[1]:.1f} "
-                f"SD where the limit is {self.limits[1]:.1f}; check its tracer, and whether the "
+                f"SD, past the limit of {self.limits[1]:.1f}; check its tracer, and whether the "
                 "model was trained on such people"
             )
         return ""

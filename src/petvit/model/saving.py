@@ -26,6 +26,7 @@ from petvit.model.migrations import migrated_arrays, migrated_recipe
 from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
 from petvit.model.outliers import OutlierCheck
+from petvit.model.scanners import TrainingScanners
 from petvit.model.subjects import TrainingSubjects, copy_backbone
 from petvit.preprocessing import pipeline
 from petvit.preprocessing.reference import reference_region
@@ -54,6 +55,7 @@ def save_model(model: Model, staging: StagingFolder) -> Model:
         "norms": model.normative,
         "maps": model.map_settings,
         "outliers": model.outlier_check,
+        "scanners": model.scanners,
         "backbone_roster": model.backbone_subjects,
     }
     parts |= {f"held_out.{name}": own for name, own in model.held_out.items()}
@@ -207,6 +209,7 @@ def _model(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarr
         normative=optional("norms", NormativeReference),
         map_settings=optional("maps", MapSettings) or OLDER_MODELS,
         outlier_check=optional("outliers", OutlierCheck),
+        scanners=optional("scanners", TrainingScanners),
         baselines={kind: saved(kind, f"baselines.{kind}.") for kind in names_under("baselines")},
         held_out={k: _part(f"held_out.{k}", Predictions, arrays) for k in names_under("held_out")},
         horizon=Horizon(**description["horizon"]) if description.get("horizon") else None,

@@ -9,6 +9,7 @@ from petvit.cohorts.horizon import horizon_of
 from petvit.errors import LeakageError, PetvitError, listing
 from petvit.estimators.decision_functions import FittedELM
 from petvit.estimators.fitting import Classifier, by_part
+from petvit.estimators.scanners import SCANNER
 from petvit.features.block import Features
 from petvit.model.aliases import with_aliases
 from petvit.model.model import Model, class_numbers
@@ -75,6 +76,7 @@ def updated(
             TrainingSubjects.of(cohort, fingerprints, like=model.subjects)
         ),
         normative=model.normative and model.normative + normative,
+        scanners=model.scanners and model.scanners.joined(scans[SCANNER], y),
         people=model.people + len(newcomers),
         sizes=sizes,
         held_out={},

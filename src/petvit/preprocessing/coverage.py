@@ -6,6 +6,8 @@ from scipy import ndimage
 from petvit.brain.tissues import brain_mask
 from petvit.scans.scan import Scan
 
+_MOST_SPECKS = 1000  # more empty spots in the head are noise that was cut off at zero
+
 
 def mark_padding(scan: Scan, bright: float) -> Scan:
     """The scan with NaN where its field of view was padded, and zero where it saw air.
@@ -24,6 +26,11 @@ def mark_padding(scan: Scan, bright: float) -> Scan:
     if near_bright[rim].mean() > 0.5:
         return Scan(voxels, scan.affine)
     parts, _ = ndimage.label(np.pad(empty, 1, constant_values=True))
+    if len(np.unique(parts[1:-1, 1:-1, 1:-1][near_bright])) > _MOST_SPECKS:
+        specks = empty & ~ndimage.binary_opening(empty, iterations=2)
+        if specks.any():
+            voxels = np.where(specks, np.float32(1e-6 * bright), voxels)
+            return mark_padding(Scan(voxels, scan.affine), bright)
     outside = parts[1:-1, 1:-1, 1:-1] == parts[0, 0, 0]  # an enclosed hole may be a lesion
     padding = outside & nearest_values(near_bright, empty)
     # The voxels next to it go too: resampling has usually mixed them with the padding.

@@ -10,7 +10,7 @@ from petvit.estimators.decision_functions import FittedELM, Linear
 from petvit.estimators.fitting import Classifier, by_part, scanners_of
 from petvit.estimators.kinds import CLASSIFIERS
 from petvit.estimators.projection import Projection
-from petvit.estimators.scanners import without_offsets
+from petvit.estimators.scanners import SCANNER, without_offsets
 from petvit.evaluation.scores import Scores
 from petvit.explanation.baseline import baseline_shift
 from petvit.model.map_settings import MapSettings
@@ -18,6 +18,7 @@ from petvit.model.model import Model
 from petvit.model.normative import NormativeReference
 from petvit.model.operating import anonymous
 from petvit.model.outliers import OutlierCheck
+from petvit.model.scanners import TrainingScanners
 from petvit.model.subjects import TrainingSubjects, backbone_subjects
 from petvit.stages.preprocessed import entries_of, fingerprints_of
 from petvit.study.networks import FoldNetworks
@@ -65,6 +66,7 @@ def fit_final_model(
         normative=normative,
         map_settings=MapSettings(shift, limits),
         outlier_check=OutlierCheck.fit(features, networks.labels[train], groups, study.severity[0]),
+        scanners=TrainingScanners.of(features[SCANNER], networks.labels[train]),
         baselines={own.name: _compact(own) for own in baselines if isinstance(own, Classifier)},
         held_out={name: anonymous(scores[name].predictions) for name in (primary, *others)},
         horizon=horizon_of(entries_of(networks.scans)),
