@@ -7,7 +7,7 @@ from sklearn import metrics
 from petvit import PetvitError
 from petvit.evaluation.folds import assign_folds
 from petvit.evaluation.metrics import weighted_metrics
-from petvit.evaluation.scores import Predictions, score
+from petvit.evaluation.scores import Predictions, probability_text, score
 
 seeds = st.integers(0, 10_000)
 
@@ -92,6 +92,14 @@ def test_metrics_that_need_a_missing_class_are_none():
         None,
         None,
     )
+    for metric in ("precision", "f1"):  # without controls, no call could be a false alarm
+        assert (scores[metric].pooled, scores[metric].mean) == (None, None)
+
+
+def test_a_printed_probability_shows_its_side_of_the_threshold():
+    printed = [probability_text(p, 0.0036) for p in (0.5, 0.0041, 0.00359)]
+    assert printed == ["0.500", "0.0041", "0.00359"]
+    assert probability_text(0.0041, None) == "0.004"
 
 
 @given(seeds, st.integers(2, 3), st.integers(5, 12))

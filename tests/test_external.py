@@ -68,6 +68,7 @@ def test_a_study_leads_with_pooled_values_that_follow_its_printed_rule(conversio
     assert groups.groupby("by")["n_MCI-c"].sum().tolist() == [4, 4]
     methods = (conversion.folder / "methods.txt").read_text()
     assert all(words in methods for words in ("within 24 months", "above 0.400", "missing number"))
+    assert "shrunk towards the mean of all classes" in methods
 
 
 @pytest.mark.draws
@@ -92,6 +93,15 @@ def test_an_external_test_gets_what_a_study_gets(conversion, others, other_study
 
     petvit.predict(conversion.folder, others[:1].drop(columns="label"), tmp_path, **quiet)
     assert not [*tmp_path.glob("tables/*"), *tmp_path.glob("figures/*"), *tmp_path.glob("*.txt")]
+
+
+def test_scans_of_one_class_get_counts_and_no_empty_scores(conversion, others, quiet, tmp_path):
+    converters = others[others["label"] == "MCI-c"]
+    result = petvit.predict(conversion.folder, converters, tmp_path, prevalence=0.1, **quiet)
+    found = (result.predictions["predicted"] == "MCI-c").sum()
+    assert f"MCI-c: {found} of {len(converters)} right, sensitivity" in str(result)
+    assert "MCI-s: no scans, so no specificity" in str(result) and "n/a" not in str(result)
+    assert "<th>F1</th>" not in result.report.read_text()
 
 
 def test_an_operating_point_comes_from_the_training_study(conversion, others, quiet, tmp_path):
@@ -144,6 +154,7 @@ def test_three_classes_are_printed_each_as_itself(first, other_study, small, qui
     assert "FTD, p(FTD) = " in str(result) and "AD: no scans" in str(result)
     assert result.scores["elm"]["auc"].pooled > 0.7
     assert sorted(p.stem for p in result.folder.glob("figures/roc*.svg")) == ["roc-1", "roc-2"]
+    assert "FTD against the rest" in (result.folder / "figures/roc-2.svg").read_text()
     with pytest.raises(petvit.PetvitError, match="--sensitivity needs a model of two classes"):
         petvit.predict(study.folder, new, tmp_path / "new", sensitivity=0.9, **quiet)
     assert (

@@ -51,7 +51,7 @@ def weighted_metrics(
     errors = ((probabilities - actual) ** 2).sum(axis=1) / (2 if classes == 2 else 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         recall = hits / present
-        absent = np.where(present > 0, 0, np.nan)
+        absent = np.where((present > 0) & (present < total[:, None]), 0, np.nan)
         precision = np.nan_to_num(hits / calls) + absent  # calling nobody is no precision at all
         specificity = 1 - (calls - hits) / (total[:, None] - present)
         return {

@@ -42,24 +42,19 @@ class Pool:
         sensitivity, specificity = self._share(called, is_case), self._share(~called, ~is_case)
         ppv, jaccard = self._share(is_case, called), self._share(is_case & called, is_case | called)
         never_called = Interval(0, 0, 1, np.zeros(self.person.max() + 1), 1)
-        of_cases = {
-            "sensitivity": sensitivity,
-            "recall": sensitivity,
+        of_both = {
             "precision": ppv if ppv.is_known else never_called,
             "f1": jaccard.mapped(lambda share: 2 * share / (1 + share)),
-        }
-        of_both = {
             "auc": self._auc(is_case, self.probabilities[:, number], self.weights),
             "ppv": ppv,
             "npv": self._share(~is_case, ~called),
             "lr_positive": ratio_interval(sensitivity, specificity.complement()),
             "lr_negative": ratio_interval(sensitivity.complement(), specificity),
         }
-        return (
-            {"specificity": specificity}
-            | (of_cases if sensitivity.is_known else dict.fromkeys(of_cases, Interval()))
-            | (of_both if of_both["auc"].is_known else dict.fromkeys(of_both, Interval()))
-        )
+        if not of_both["auc"].is_known:
+            of_both = dict.fromkeys(of_both, Interval())
+        of_one = {"specificity": specificity, "sensitivity": sensitivity, "recall": sensitivity}
+        return of_one | of_both
 
     def calibration(self, number: int) -> dict[str, Interval]:
         """Return the calibration of one class's probability. Every scan counts once."""

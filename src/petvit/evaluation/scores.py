@@ -128,6 +128,14 @@ def as_text(value: float, places: int = 2) -> str:
     return f"{value:z.{places}f}".replace("inf", "∞").replace("-", "−")
 
 
+def probability_text(value: float, threshold: float | None) -> str:
+    """Write a probability with three decimals, or up to six to tell it from the `threshold`."""
+    if threshold is None:
+        return as_text(value, 3)
+    enough = (n for n in (3, 4, 5) if as_text(value, n) != as_text(threshold, n))
+    return as_text(value, next(enough, 6))
+
+
 def score(predictions: Predictions | Sequence[Predictions], classes: Sequence[str] = ()) -> Scores:
     """Score the `predictions` all together, and fold by fold.
 

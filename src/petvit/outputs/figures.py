@@ -44,6 +44,8 @@ def roc_figures(scores: Mapping[str, Scores], classes: Sequence[str]) -> dict[st
             x, y, _ = roc_curve(own.y == number, own.probabilities[:, number])
             auc = as_text(scored["auc"].per_class[label].pooled or 0)
             axes.plot(x, y, label=f"{NAMES.get(name, name)}, AUC {auc}", **line_style(line, name))
+        if len(classes) > 2:
+            axes.set_title(f"{short_name(label)} against the rest", fontsize=10, parse_math=False)
         axes.legend(loc="lower right", edgecolor="none", fontsize=8, ncols=-(-len(scores) // 14))
     return figures
 
@@ -93,3 +95,9 @@ def rendered(figure: Figure, form: str = "svg") -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(content, format=form, dpi=200, metadata={date: None})
     return content.getvalue()
+
+
+def short_name(name: str) -> str:
+    """Return a class's `name` in at most 16 printable letters, to fit in a figure."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return printable if len(printable) <= 16 else printable[:15] + "…"

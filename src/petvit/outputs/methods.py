@@ -42,9 +42,12 @@ def study_methods(
 
 def external_methods(model: Model, simulated: bool) -> tuple[str, list[str]]:
     """Return the paragraph for an external test of a `model`, and the references that it cites."""
+    changes = "without refitting or recalibration"
+    if model.operating_point.prevalence:
+        changes = "without refitting; Bayes' rule moved its probabilities to the stated prevalence"
     sentences = [
         f"The {in_a_sentence(model.classifier.name)}, trained on {model.sizes.sum()} scans of "
-        f"{model.people} people, was applied without refitting or recalibration. People whom it "
+        f"{model.people} people, was applied {changes}. People whom it "
         "was trained on, found by their identifiers and anatomy, were left out of the scores, as "
         "were scans without a label.",
         "The site, each image's resolution, noise, scatter and voxel size, and any ages were "
@@ -186,9 +189,23 @@ def _evaluation(recipe: Recipe, folds: int) -> list[str]:
         f"The {in_a_sentence(recipe.classifier.primary)} was the primary classifier.",
         "In the comparison with any clinical covariates, a missing number took the training mean, "
         "and a missing category counted as none of the others.",
-        "Evidence maps attribute each held-out scan's log odds to its differences from the control "
-        "class in training, along the path between them (Sundararajan 2017).",
+        _evidence(recipe),
     ]
+
+
+def _evidence(recipe: Recipe) -> str:
+    reads_network = NETWORK in blocks_of(recipe.classifier.primary, recipe.classifier)
+    if recipe.votes or (reads_network and recipe.encoder.pooling != "patches"):
+        return (
+            "Evidence maps attribute each held-out scan's log odds to its differences from the "
+            "training controls' mean image, by the network's gradient halfway between the two."
+        )
+    return (
+        "Evidence maps attribute each held-out scan's log odds to its differences from a typical "
+        "control, along the path between them (Sundararajan 2017). That was the training controls' "
+        "mean, with each feature shrunk towards the mean of all classes by the share of their "
+        "difference that chance explains."
+    )
 
 
 def _conversion(model: Model) -> list[str]:
@@ -201,8 +218,13 @@ def _conversion(model: Model) -> list[str]:
 
 
 def _statistics(model: Model) -> list[str]:
+    several = (
+        "Each class was scored against the rest, and the overall AUC was the mean of theirs. The "
+        "AUC of a pair of classes came from the ratio of their two probabilities."
+    )
     return [
         model.decision_rule,
+        *([several] if len(model.classes) > 2 else []),
         "Scans that were unreadable or failed quality control were left out, and no image or label "
         "was imputed. People with no recorded sex or age formed subgroups of their own.",
         "Metrics were taken over all held-out predictions. Their 95% intervals are binomial "

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from petvit.estimators.kinds import NAMES, in_a_sentence
 from petvit.evaluation.metrics import CLINICAL_METRICS, METRICS
-from petvit.evaluation.scores import as_text
+from petvit.evaluation.scores import as_text, probability_text
 from petvit.outputs.figures import rendered, roc_figures, training_figure
 from petvit.outputs.region_tables import all_regions, leading_names, leading_regions
 from petvit.outputs.surfaces import SURFACES
@@ -89,6 +89,7 @@ def _environment() -> jinja2.Environment:
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["heading"] = _heading
     environment.filters["number"] = _number
+    environment.filters["probability"] = probability_text
     environment.filters["css_text"] = _css_text
     environment.filters["by_scan"] = _by_scan
     environment.filters["svg"] = rendered

@@ -11,8 +11,9 @@ from petvit.cohorts.cohort import EXCLUDED
 from petvit.errors import listing
 from petvit.estimators.kinds import NAMES
 from petvit.evaluation.populations import predictive_values
-from petvit.evaluation.scores import Scores
+from petvit.evaluation.scores import Scores, probability_text
 from petvit.model.model import Model
+from petvit.outputs.region_tables import leading_names
 from petvit.storage.packing import UNPACKED
 from petvit.study.confounds import ConfoundChecks
 
@@ -75,10 +76,18 @@ class RunResult(PreprocessResult):
         return [
             f"{people}. Positive class: {model.positive}. Control class: {model.control}.",
             *_checked_scores(self.scores, self.review, model),
-            f"Most evidence: {', '.join(self.regions['region'][:3])}"
-            if self.review.beats_chance
-            else "No region is named, since the model is not clearly better than chance.",
+            *self._evidence_lines(),
             f"Model: {self.folder / 'model'}",
+        ]
+
+    def _evidence_lines(self) -> list[str]:
+        if not self.review.beats_chance:
+            return ["No region is named, since the model is not clearly better than chance."]
+        others = (name for name in reversed(self.model.classes) if name != self.model.control)
+        return [
+            f"Most evidence for {name}: {', '.join(regions)}."
+            for name in others
+            if (regions := leading_names(self.regions, f"evidence_{name}"))
         ]
 
 
@@ -98,8 +107,8 @@ class PredictResult(PreprocessResult):
         for row in self.predictions.to_dict("records"):
             shown = row["predicted"] if len(model.classes) > 2 else model.positive
             scan = f"{row['subject']} {row['session']}".strip()
-            probability = f"{model.probability_names[shown]} = {row[f'p_{shown}']:.3f}"
-            rows.append(f"{scan}: {row['predicted']}, {probability}")
+            value = probability_text(row[f"p_{shown}"], model.threshold)
+            rows.append(f"{scan}: {row['predicted']}, {model.probability_names[shown]} = {value}")
         if rows:
             lines.append(listing("Predictions", rows, most=10))
         if self.trained_on:
@@ -218,10 +227,18 @@ def _checked_scores(
 
 
 def _score_lines(scores: Mapping[str, Scores], model: Model) -> list[str]:
+    """A row for each classifier: its AUC or, for scans of one class, how many it got right."""
+    primary = model.classifier.name
+    has_auc = scores[primary]["auc"].ci95 is not None
     rows = [("", "AUC (95% interval)", "Balanced accuracy")]
+    if not has_auc:
+        rows = [("", "Right", "Share (95% interval)")]
     for name, scored in scores.items():
-        mark = " (primary)" if name == model.classifier.name and len(scores) > 1 else ""
-        rows.append((NAMES[name] + mark, str(scored["auc"]), str(scored["balanced_accuracy"])))
+        title = NAMES[name] + (" (primary)" if name == primary and len(scores) > 1 else "")
+        if has_auc:
+            rows.append((title, str(scored["auc"]), str(scored["balanced_accuracy"])))
+        else:
+            rows.append((title, scored["accuracy"].share, str(scored["accuracy"])))
     return ["  {:<28}{:<22}{}".format(*row) for row in rows]
 
 
@@ -231,11 +248,14 @@ def _class_lines(scores: Scores, model: Model) -> list[str]:
     if len(model.classes) == 2:
         roles = {model.classes[0]: "specificity", model.positive: "sensitivity"}
     for name, found in reversed(scores["sensitivity"].per_class.items()):
-        result = f"{found.share} right, {roles.get(name, 'sensitivity')} {found}"
-        lines.append(f"{name}: {result if found.counts else 'no scans'}.")
+        role = roles.get(name, "sensitivity")
+        if found.counts:
+            lines.append(f"{name}: {found.share} right, {role} {found}.")
+        else:
+            lines.append(f"{name}: no scans, so no {role}.")
     if len(model.classes) > 2:
         lines += [f"{b} against {a}: AUC {auc}." for a, b, auc in scores.pairs]
-    if prevalence := model.operating_point.prevalence:
+    if (prevalence := model.operating_point.prevalence) and scores["auc"].ci95:
         values = predictive_values(scores, prevalence)
         lines.append(
             f"At a prevalence of {100 * prevalence:g}%, the positive predictive value is "

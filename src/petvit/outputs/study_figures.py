@@ -13,7 +13,14 @@ from petvit.estimators.kinds import NAMES
 from petvit.estimators.projection import PrincipalComponents
 from petvit.evaluation.populations import net_benefit
 from petvit.evaluation.scores import Scores
-from petvit.outputs.figures import COLOURS, drawn_classes, line_style, plain_axes, rendered
+from petvit.outputs.figures import (
+    COLOURS,
+    drawn_classes,
+    line_style,
+    plain_axes,
+    rendered,
+    short_name,
+)
 from petvit.storage.files import write_bytes
 
 MOST_POINTS = 1500
@@ -22,7 +29,7 @@ MOST_POINTS = 1500
 def confusion_figure(scores: Mapping[str, Scores], classes: Sequence[str]) -> Figure:
     side = 1.3 + 0.5 * len(classes)
     figure = Figure(figsize=(side * len(scores) + 0.4, side + 0.3), layout="constrained")
-    names = [_short(name) for name in classes]
+    names = [short_name(name) for name in classes]
     grid = figure.subplots(1, len(scores), squeeze=False, sharey=True)[0]
     for axes, (name, scored) in zip(grid, scores.items(), strict=True):
         shares = scored.confusion / scored.confusion.sum(axis=1, keepdims=True).clip(1)
@@ -86,7 +93,7 @@ def _panels(
         axes.set(xlabel=across, ylabel=up, box_aspect=1)
         axes.spines[["top", "right"]].set_visible(False)
         if len(classes) > 2:
-            axes.set_title(_short(drawn[number]), fontsize=10, parse_math=False)
+            axes.set_title(short_name(drawn[number]), fontsize=10, parse_math=False)
     return figure, panels
 
 
@@ -119,7 +126,7 @@ def tsne_figure(features: np.ndarray, y: np.ndarray, classes: Sequence[str], see
     ]
     legend = figure.legend(
         marks,
-        [f" {_short(name)}" for name in classes],
+        [f" {short_name(name)}" for name in classes],
         loc="outside upper center",
         ncols=3,
         frameon=False,
@@ -141,8 +148,3 @@ def write_figures(folder: Path, figures: Mapping[str, Figure], simulated: bool) 
         write_bytes(folder / f"{name}.svg", drawings[name])
         write_bytes(folder / f"{name}.pdf", rendered(figure, "pdf"))
     return drawings
-
-
-def _short(name: str) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in name)
-    return printable if len(printable) <= 16 else printable[:15] + "…"
