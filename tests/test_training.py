@@ -267,7 +267,7 @@ def test_every_shipped_recipe_names_weights_that_timm_has():
     from petvit.recipe import _SHIPPED
 
     backbones = {petvit.load_recipe(path).encoder.backbone for path in _SHIPPED.glob("*.toml")}
-    assert len(backbones) == 8
+    assert len(backbones) == 9
     assert backbones <= set(timm.list_pretrained())
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from petvit.brain.tissues import brain_mask
 from petvit.cohorts.cohort import Entry
@@ -82,24 +83,29 @@ class MapSums:
             cells = self._sums.get((label, "cells"))
             return attention_maps(None if cells is None else cells / self._counts[label], slicer)
 
-        def variance(name: str) -> np.ndarray:
-            own = [
-                np.mean(rows, 0) for (label, _), rows in self._by_person.items() if label == name
-            ]
-            return np.var(own, axis=0) / max(len(own) - 1, 1)
+        def people(name: str) -> np.ndarray:
+            by_person = self._by_person.items()
+            return np.array([np.mean(rows, 0) for (label, _), rows in by_person if label == name])
 
         by_class = {name: {"evidence": evidence[name][-1]} | attention(name) for name in evidence}
-        overall, errors = {}, {}
+        overall, margins = {}, {}
         for at, name in enumerate(others):
             overall[f"evidence_{name}"] = evidence[name][at] - evidence[control][at]
-            errors[name] = np.sqrt(variance(control)[at] + variance(name)[at])
+            margins[name] = _margin(people(control)[:, at], people(name)[:, at])
         overall["evidence"] = overall[f"evidence_{others[-1]}"]
         # The colours reach the peak of a typical patient of the plainest class.
         limits = [max(_FAINTEST_LIMIT, *(np.median(peaks) for peaks in self._peaks.values())), 1]
         if "attention" in by_class[control]:
             overall["attention"] = np.mean([m["attention"] for m in by_class.values()], axis=0)
             limits[1] = max(2, 1.2 * _peak(relative_attention(overall["attention"])))
-        return GroupMaps(by_class, overall, errors, np.array(limits, float))
+        return GroupMaps(by_class, overall, margins, np.array(limits, float))
+
+
+def _margin(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Half the 95% interval of the difference between two groups' means, given a row per person."""
+    freedom = [max(len(group) - 1, 1) for group in (first, second)]
+    variance = first.var(axis=0) / freedom[0] + second.var(axis=0) / freedom[1]
+    return stats.t.isf(0.025, min(freedom)) * np.sqrt(variance)
 
 
 def _peak(values: np.ndarray) -> float:
@@ -114,14 +120,14 @@ class GroupMaps:
     Attributes:
         by_class: The mean maps of each class, with the evidence for the most affected class.
         overall: Each class's own evidence minus the controls' for it, and the mean attention.
-        errors: For each class but the control, with the most affected last, the standard error over
-            people of that difference in each region.
+        margins: For each class but the control, with the most affected last, half the 95%
+            interval of that difference in each region.
         limits: The ends of the colour scales of evidence and attention, as a model saves them.
     """
 
     by_class: dict[str, Maps]
     overall: Maps
-    errors: dict[str, np.ndarray]
+    margins: dict[str, np.ndarray]
     limits: np.ndarray
 
     def regions(self) -> pd.DataFrame:
@@ -132,11 +138,11 @@ class GroupMaps:
         """
         table = region_table(self.overall["evidence"], self.overall.get("attention"))
         table["difference"] = table["evidence"]
-        table["evidence"] -= 1.96 * [*self.errors.values()][-1]
+        table["evidence"] -= [*self.margins.values()][-1]
         for label, maps in self.by_class.items():
             table[f"attention_{label}"] = regional_attention(maps.get("attention"))
-        for label, errors in self.errors.items():
+        for label, margins in self.margins.items():
             difference = regional_evidence(self.overall[f"evidence_{label}"])
-            table[f"evidence_{label}"] = difference - 1.96 * errors
+            table[f"evidence_{label}"] = difference - margins
             table[f"difference_{label}"] = difference
         return table.sort_values("evidence", ascending=False, ignore_index=True)
