@@ -50,7 +50,7 @@ def test_the_demo_with_real_weights_then_predict_in_a_new_process(other_study, t
     model = tmp_path / "demo" / "model"
     assert sorted(path.name for path in model.iterdir()) == ["model.json", "model.safetensors"]
     backbone = json.loads((model / "model.json").read_text())["recipe"]["encoder"]["backbone"]
-    assert backbone == "vit_base_patch16_224.dino"
+    assert backbone == "vit_small_patch16_224.dino"
 
     scans = list(other_study["pet"][:2])
     done = in_new_process("predict", model, *scans, "-o", tmp_path / "new")

@@ -30,7 +30,7 @@ def test_the_window_follows_the_reference(own_mask, training, quiet, tmp_path):
     result = petvit.preprocess(training[:1], tmp_path / "out", settings=settings, **quiet)
     image = nib.load(result.folder / result.scans["image"][0]).get_fdata()
     precuneus = image[aal2().mask("Precuneus")]
-    _, high = slicer_for(petvit.load_recipe(settings=settings), "fdg").window
+    _, high = slicer_for(petvit.load_recipe("suvr", settings), "fdg").window
     assert (precuneus > high).mean() < 0.02 < 0.2 < (precuneus > 1.6).mean()
     assert precuneus.mean() > 0.6 * high
 

@@ -82,19 +82,20 @@ def test_left_stays_left_in_all_48_axis_orders_and_flips(head, tmp_path):
         assert left < 0.7 * right
 
 
-def test_outputs_and_the_transform_as_simpleitk_applies_it(trained, training):
-    row = trained.scans.iloc[0]
-    image = nib.load(trained.folder / row["image"])
+def test_outputs_and_the_transform_as_simpleitk_applies_it(training, quiet, tmp_path):
+    plain = petvit.preprocess(training[:1], tmp_path, recipe="suvr", **quiet)  # not harmonised
+    row = plain.scans.iloc[0]
+    image = nib.load(plain.folder / row["image"])
     assert image.shape == (91, 109, 91)
     assert image.affine.tolist() == [[-2, 0, 0, 90], [0, 2, 0, -126], [0, 0, 2, -72], [0, 0, 0, 1]]
     ours = image.get_fdata()
     assert ours[brain_mask()].mean() == pytest.approx(1, abs=1e-5)
     assert not ours[~brain_mask()].any()
-    sidecar = json.loads((trained.folder / row["image"].replace(".nii.gz", ".json")).read_text())
+    sidecar = json.loads((plain.folder / row["image"].replace(".nii.gz", ".json")).read_text())
     assert sidecar["Space"] == "MNI152NLin2009aSym"
 
-    field = sitk.ReadImage(trained.folder / row["transform"], sitk.sitkVectorFloat64)
-    grid = sitk.ReadImage(trained.folder / row["image"])
+    field = sitk.ReadImage(plain.folder / row["transform"], sitk.sitkVectorFloat64)
+    grid = sitk.ReadImage(plain.folder / row["image"])
     pet = sitk.ReadImage(training["pet"][0], sitk.sitkFloat32)
     warped = sitk.Resample(pet, grid, sitk.DisplacementFieldTransform(field))
     stripped = warped * sitk.Cast(grid != 0, sitk.sitkFloat32)
@@ -104,7 +105,7 @@ def test_outputs_and_the_transform_as_simpleitk_applies_it(trained, training):
     np.testing.assert_allclose(ours[brain_mask()], theirs / theirs.mean(), atol=0.015)
 
     thalamus = ours[aal2().mask("Thalamus_L") & brain_mask()].mean()
-    table = pd.read_csv(trained.folder / "regional_means.tsv", sep="\t")
+    table = pd.read_csv(plain.folder / "regional_means.tsv", sep="\t")
     assert table["Thalamus_L"][0] == pytest.approx(thalamus, rel=1e-5)
 
 

@@ -262,7 +262,7 @@ def test_compare_runs_recipes_on_a_cohort_and_preprocesses_once(
     result = petvit.compare(recipes, tmp_path / "out", cohort=training, **options)
     assert list(result.metrics["run"].unique()) == ["fine", "coarse"]
     new = [np.load(path).files for path in set(own_cache.iterdir()) - cached]
-    assert new and all(names == ["features", "attention"] for names in new)
+    assert set(map(tuple, new)) == {("features", "attention"), ("array",)}  # and no image
 
 
 def test_a_damaged_network_or_bank_of_slices_is_made_again(training, options, tmp_path):

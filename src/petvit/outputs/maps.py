@@ -88,7 +88,7 @@ def write_study_maps(
     files = {kind: means.overall[kind] for kind in means.overall.keys() & {"evidence", "attention"}}
     for name, label in bids_labels(means.by_class, "class").items():
         files |= {f"{label}_{kind}": voxels for kind, voxels in means.by_class[name].items()}
-        if name in means.errors:
+        if name in means.margins:
             files[f"{label}_difference"] = means.overall[f"evidence_{name}"]
     for name, voxels in files.items():
         _write_map(voxels, f"maps/{name}.nii.gz", workspace)
