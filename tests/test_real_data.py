@@ -1,5 +1,7 @@
 """Accuracy on anatomy that is not the template's, and on real PET. Needs the public test data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,7 +81,10 @@ def in_two_poses(path, folder):
 
 def test_real_fdg_gets_the_same_answer_in_any_pose(study, data, tmp_path):
     scans = in_two_poses(data / "group-pet/fdg.nii.gz", tmp_path)
-    result = petvit.predict(study.folder, scans, tmp_path / "out", progress=False)
+    checked = petvit.predict(study.folder, scans, tmp_path / "checked", progress=False)
+    assert checked.failed["reason"].str.contains("matches none").sum() == 2  # it is not simulated
+    unchecked = replace(study.model, outlier_check=None)
+    result = petvit.predict(unchecked, scans, tmp_path / "out", progress=False)
     as_it_is, moved = result.predictions["p_AD"]
     assert moved == pytest.approx(as_it_is, abs=0.05)
     assert not result.trained_on

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy import fft
+from scipy import fft, ndimage
 
 from petvit.brain.grid import FWHM_PER_SIGMA, MNI
 from petvit.preprocessing.coverage import nearest_values
@@ -16,6 +16,8 @@ COMMON_MM = 6
 
 _COMMON_IN_MNI_MM = 6.9  # the same, once a usual brain is enlarged to the template and resampled
 _DAMPING = 0.01  # so that deblurring amplifies no frequency by more than about 5
+_COARSEST_MM = 10.5  # more blur than this is left in, since undoing it is unstable
+_RIM_VOXELS = 2  # resampling has often mixed these with the zeros beyond a mask
 _MARGIN_MM = 20
 _ROUNDS = 4
 
@@ -36,8 +38,11 @@ def harmonising_change(scan: Scan, warp: Warp, fwhm_mm: np.ndarray, in_mni: bool
     voxels, spacing = scan.voxels, scan.grid.spacing
     missing = missing_voxels(scan, distance_from_brain(scan.grid, warp))
     if missing.any():  # a mask's edge would ring
+        missing = ndimage.binary_dilation(missing, iterations=_RIM_VOXELS)
         voxels = nearest_values(voxels, missing)
-    excess = (fwhm_mm**2 - (_COMMON_IN_MNI_MM if in_mni else COMMON_MM) ** 2) / FWHM_PER_SIGMA**2
+    excess = (
+        fwhm_mm.clip(max=_COARSEST_MM) ** 2 - (_COMMON_IN_MNI_MM if in_mni else COMMON_MM) ** 2
+    ) / FWHM_PER_SIGMA**2
     excess += (spacing**2 - MNI.spacing**2) / 6  # resampling blurs large voxels more than small
     ks = np.ix_(
         *(np.pi * np.arange(n) / (n * mm) for n, mm in zip(voxels.shape, spacing, strict=True))
