@@ -105,10 +105,15 @@ class PredictResult(PreprocessResult):
         model, rows = self.model, []
         lines = [f"Positive class: {model.positive}. {model.decision_rule}"]
         for row in self.predictions.to_dict("records"):
-            shown = row["predicted"] if len(model.classes) > 2 else model.positive
+            shown = [model.positive]
+            if len(model.classes) > 2:  # a rare class can be predicted at a low probability
+                shown = sorted(model.classes, key=lambda name: name != row["predicted"])
+            values = (
+                f"{model.probability_names[c]} = {probability_text(row[f'p_{c}'], model.threshold)}"
+                for c in shown
+            )
             scan = f"{row['subject']} {row['session']}".strip()
-            value = probability_text(row[f"p_{shown}"], model.threshold)
-            rows.append(f"{scan}: {row['predicted']}, {model.probability_names[shown]} = {value}")
+            rows.append(f"{scan}: {row['predicted']}, {', '.join(values)}")
         if rows:
             lines.append(listing("Predictions", rows, most=10))
         if self.trained_on:
