@@ -16,7 +16,7 @@ COMMON_MM = 6
 
 _COMMON_IN_MNI_MM = 6.9  # the same, once a usual brain is enlarged to the template and resampled
 _DAMPING = 0.01  # so that deblurring amplifies no frequency by more than about 5
-_COARSEST_MM = 10.5  # more blur than this is left in, since undoing it is unstable
+_COARSEST_MM = 11  # more blur than this is left in, since undoing it is unstable
 _RIM_VOXELS = 2  # resampling has often mixed these with the zeros beyond a mask
 _MARGIN_MM = 20
 _ROUNDS = 4
