@@ -53,19 +53,17 @@ def group_by_scanner(
         groups: Each scan's person. Someone's scans of one class and scanner count once.
         alpha: The p-value under which a sign goes with the labels.
     """
-    levels: dict[str, np.ndarray] = {}
+    levels, material = dict[str, np.ndarray](), dict[str, bool]()
     for (name, least), values in zip(SIGNS.items(), signs.T, strict=True):
         own = pd.factorize(_levels(values, least))[0]
         is_new = not any(np.array_equal(own, other) for other in levels.values())
         if own.any() and is_new:
             levels[name] = own
-    # In a large study, disease moves these estimates by a little, but significantly.
-    material = {
-        n for (n, least), v in zip(SIGNS.items(), signs.T, strict=True) if _differs(v, y, least)
-    }
+            # In a large study, disease moves these estimates by a little, but significantly.
+            material[name] = _differs(values, y, least)
     chosen, numbers, first_p = list[str](), np.zeros(len(y), int), None
     while left := [name for name in levels if name not in chosen]:
-        tests = [_association(levels[n], y, groups, numbers) if n in material else 1 for n in left]
+        tests = [_association(levels[n], y, groups, numbers) if material[n] else 1 for n in left]
         p, name = min(min(tests) * len(left), 1), left[int(np.argmin(tests))]
         first_p = p if first_p is None else first_p
         if p >= alpha:

@@ -18,17 +18,16 @@ def without_outliers(
     scans: list[PreprocessedScan], model: Model, workspace: Workspace
 ) -> list[PreprocessedScan]:
     """Return the `scans`, in which one that the `model` cannot judge has failed with the reason."""
-
-    def checked(scan: PreprocessedScan) -> PreprocessedScan:
-        reason = scan.reason
-        if not reason and model.outlier_check:
-            features = image_features([scan], model.recipe.preprocess, workspace)
-            reason = model.outlier_check.reason(features)
-        elif not reason and model.normative:
-            reason = model.normative.mismatch(scan.volume(workspace.cache))
-        return replace(scan, reason=reason)
-
-    return [checked(scan) for scan in scans]
+    rows = [row for row, scan in enumerate(scans) if scan.ok]
+    reasons = {}
+    if model.outlier_check:
+        features = image_features([scans[row] for row in rows], model.recipe.preprocess, workspace)
+        for at, row in enumerate(rows):
+            reasons[row] = model.outlier_check.reason(features.take([at]))
+    elif model.normative:
+        for row in rows:
+            reasons[row] = model.normative.mismatch(scans[row].volume(workspace.cache))
+    return [replace(scan, reason=reasons.get(row, scan.reason)) for row, scan in enumerate(scans)]
 
 
 def matched(cohort: Cohort, model: Model) -> Cohort:
